@@ -110,10 +110,10 @@ class Rope:
             pairing, section_layout: Needed for a family that mortar does not know.
             dtype: The tables' type, by default f32. The angles are always f32.
         """
-        from mortar.rope_tables import rope_from_config
+        from mortar.rope_tables import rope_fields
 
-        return rope_from_config(
-            config, max_positions, layer_type, pairing, section_layout, dtype, device
+        return cls(
+            **rope_fields(config, max_positions, layer_type, pairing, section_layout, dtype, device)
         )
 
 

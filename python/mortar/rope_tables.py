@@ -8,12 +8,15 @@ import torch
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from mortar import Error, Rope
-from mortar.options import Pairing, SectionLayout
-from mortar.patching.families import FAMILIES
+from mortar.errors import Error
+
+_NEOX = "llama mistral qwen2 qwen3 qwen3_moe phi3 gemma2 gemma3 olmo2 gpt_oss"
+_PAIRINGS = dict.fromkeys(_NEOX.split(), "neox") | dict.fromkeys(
+    ("cohere", "glm4", "deepseek_v3", "deepseek_v32"), "interleaved"
+)
 
 # The layout of each multimodal family, and the sections that it uses when none are configured.
-_MULTIMODAL: dict[str, tuple[SectionLayout, tuple[int, int, int]]] = {
+_MULTIMODAL: dict[str, tuple[str, tuple[int, int, int]]] = {
     "qwen2_vl": ("chunked", (16, 24, 24)),
     "qwen2_5_vl": ("chunked", (16, 24, 24)),
     "qwen3_vl": ("interleaved", (24, 20, 20)),
@@ -21,16 +24,16 @@ _MULTIMODAL: dict[str, tuple[SectionLayout, tuple[int, int, int]]] = {
 }
 
 
-def rope_from_config(
+def rope_fields(
     config: PreTrainedConfig | Mapping[str, Any],
     max_positions: int | None,
     layer_type: str | None,
-    pairing: Pairing | None,
-    section_layout: SectionLayout | None,
+    pairing: str | None,
+    section_layout: str | None,
     dtype: torch.dtype | None,
     device: torch.device | str | None,
-) -> Rope:
-    """See `Rope.from_config`."""
+) -> dict[str, Any]:
+    """The fields of the `Rope` that `Rope.from_config` returns."""
     text = _text_config(config)
     parameters = _parameters(text, layer_type)
     rows = text.max_position_embeddings if max_positions is None else max_positions
@@ -56,14 +59,14 @@ def rope_from_config(
         frequencies, scale = _frequencies(text, parameters, layer_type, rows)
         angles = torch.arange(rows, dtype=torch.float32)[:, None] * frequencies
     device = torch.get_default_device() if device is None else device
-    return Rope(
-        (angles.cos() * scale).to(device, dtype),
-        (angles.sin() * scale).to(device, dtype),
-        2 * len(frequencies),
-        pairing,
-        sections=None if sections is None else tuple(sections),
-        section_layout=layout or "chunked",
-    )
+    return {
+        "cos": (angles.cos() * scale).to(device, dtype),
+        "sin": (angles.sin() * scale).to(device, dtype),
+        "dim": 2 * len(frequencies),
+        "pairing": pairing,
+        "sections": None if sections is None else tuple(sections),
+        "section_layout": layout or "chunked",
+    }
 
 
 def _error(message: str) -> Error:
@@ -100,17 +103,17 @@ def _parameters(config: Any, layer_type: str | None) -> dict[str, Any]:
     return parameters  # Every kind of layer rotates alike.
 
 
-def _pairing(config: Any, family: str) -> Pairing:
+def _pairing(config: Any, family: str) -> str:
     if family in _MULTIMODAL:
         return "neox"
-    if family not in FAMILIES:
+    if family not in _PAIRINGS:
         raise _error(
             f"the pairing of a {family!r} model is not known; "
             "expected pairing='neox' or 'interleaved'"
         )
     if family.startswith("deepseek"):  # Its projections interleave, unless the config says not.
         return "interleaved" if getattr(config, "rope_interleave", True) else "neox"
-    return FAMILIES[family].pairing
+    return _PAIRINGS[family]
 
 
 def _frequencies(
