@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -55,7 +56,9 @@ def _patch(rounding: Rounding | None, model: Any) -> None:
     # Either failure would leave the model on its own code, and the gate would pass on nothing.
     if model.device.type != "cpu" and not (model.device.type == "cuda" and mortar.gpu_count()):
         raise Error(f"this build of mortar has no kernels for {model.device}; use unpatched there")
-    if not mortar.patch(model, rounding=rounding).replaced:
+    with warnings.catch_warnings(action="ignore"):  # The error below says as much.
+        report = mortar.patch(model, rounding=rounding)
+    if not report.replaced:
         raise Error(f"mortar.patch knows nothing in a {type(model).__name__}; use unpatched")
 
 

@@ -19,6 +19,8 @@ class Family:
     # What a row of cos and sin holds: an entry for each element, for each pair, or for each pair
     # and then the same again.
     table: Literal["elements", "pairs", "pairs twice"] = "elements"
+    # Tables narrower than a head rotate its start. Other families broadcast them, or fail.
+    partial: bool = False
     # The experts interleave gate and up, and clamp both.
     clamped_experts: bool = False
     # Where the rounding flags cannot express the family.
@@ -35,12 +37,12 @@ FAMILIES = {
     "qwen2": Family("Qwen2"),
     "qwen3": Family("Qwen3"),
     "qwen3_moe": Family("Qwen3 MoE"),
-    "phi3": Family("Phi-3"),
+    "phi3": Family("Phi-3", partial=True),
     "gemma2": Family("Gemma 2", _WIDE_NORM, eps_attribute="eps", weight_offset=1.0),
     "gemma3": Family("Gemma 3", _WIDE_NORM, eps_attribute="eps", weight_offset=1.0),
     "olmo2": Family("OLMo 2", _WIDE_NORM_AND_ROPE),
     "cohere": Family("Cohere", _WIDE_NORM_AND_ROPE, pairing="interleaved"),
-    "glm4": Family("GLM-4", pairing="interleaved", table="pairs twice"),
+    "glm4": Family("GLM-4", pairing="interleaved", table="pairs twice", partial=True),
     "gpt_oss": Family(
         "gpt-oss",
         _WIDE_NORM,

@@ -1,17 +1,18 @@
 """Chooses the modules of a model to patch, and changes their classes."""
 
-import inspect
+import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from torch import nn
 from transformers import PreTrainedModel
 
 from mortar import Error, Rounding
-from mortar.patching.classes import original_class, patched_class
+from mortar.patching.activations import ACTIVATIONS, expect_activation
+from mortar.patching.classes import METHODS, Patched, original_class, patched_class, restore
 from mortar.patching.families import Family, family_of
-from mortar.patching.operators import ACTIVATIONS, takes
+from mortar.patching.inputs import has_kernels
 from mortar.patching.report import Left, PatchReport, Replaced
+from mortar.patching.source import Unrecognised
 
 
 def patch(model: nn.Module, *, rounding: Rounding | None = None) -> PatchReport:
@@ -21,7 +22,10 @@ def patch(model: nn.Module, *, rounding: Rounding | None = None) -> PatchReport:
     unless `rounding` is given. Patching again replaces the earlier patch. `model` may also be a
     part of a model, such as one layer.
 
-    Returns what was replaced, and what was left and why. Print it.
+    Only recognised code is replaced. A patched module runs the model's own code again if that is
+    replaced later, and for any input that the kernels do not take.
+
+    Returns what was replaced, and what was left and why. Print it. Warns if nothing was replaced.
     """
     _require_module("patch", model)
     if rounding is not None and not isinstance(rounding, Rounding):
@@ -35,17 +39,22 @@ def patch(model: nn.Module, *, rounding: Rounding | None = None) -> PatchReport:
             left.append(Left(name, cls.__name__, _why_unknown(cls)))
             continue
         flags = family.rounding if rounding is None else rounding
-        obstacle = _obstacle(module)
-        patched = None if obstacle else patched_class(cls, family, flags)
-        if patched is None:
-            changes.append((module, cls))
-            left.append(Left(name, cls.__name__, obstacle or "no lines that mortar recognises"))
+        try:
+            patched = _patched(module, family, flags)
+        except Unrecognised as obstacle:
+            left.append(Left(name, cls.__name__, str(obstacle)))
         else:
             changes.append((module, patched.subclass))
             replaced.append(Replaced(name, cls.__name__, patched.operators, flags))
             notes += _notes(module, family, flags)
 
-    for module, cls in changes:  # Last, so that an error above leaves the model as it was.
+    if not replaced:
+        warnings.warn(
+            f"mortar.patch replaced nothing in this {type(model).__name__}; its report says why",
+            stacklevel=2,
+        )
+    unpatch(model)  # Last, so that an error above leaves the model as it was.
+    for module, cls in changes:
         module.__class__ = cls
     return PatchReport(tuple(replaced), tuple(left), tuple(dict.fromkeys(notes)))
 
@@ -54,7 +63,7 @@ def unpatch(model: nn.Module) -> None:
     """Gives every module of `model` its own code back. An unpatched model is unchanged."""
     _require_module("unpatch", model)
     for module in model.modules():
-        module.__class__ = original_class(module)
+        restore(module)
 
 
 def _require_module(function: str, model: object) -> None:
@@ -83,23 +92,24 @@ def _why_unknown(cls: type) -> str:
     return "not part of a family that mortar knows"
 
 
-def _obstacle(module: nn.Module) -> str | None:
-    """Why this module of a known family must be left alone, if it must."""
-    cls: Any = original_class(module)
-    if "forward" in vars(module) or inspect.unwrap(cls.forward).__module__ != cls.__module__:
-        return "its forward has been replaced by other code"
+def _patched(module: nn.Module, family: Family, rounding: Rounding) -> Patched:
+    """The class for a module of a known family. Raises `Unrecognised` if it must be left alone."""
+    for name in METHODS:
+        if name in vars(module):
+            raise Unrecognised(f"its {name} has been replaced by other code")
+    cls = original_class(module)
+    patched = patched_class(cls, family, rounding)
+    if patched.guard.is_overridden_by(module):
+        raise Unrecognised("a function that it calls has been replaced by other code")
     if cls.__name__.endswith("Norm"):
         weight = module.weight
         shape = getattr(module, "normalized_shape", None) or getattr(weight, "shape", ())
         if len(shape) != 1:
-            return "its weight has more than one axis"
+            raise Unrecognised("its weight has more than one axis")
     for attribute in ("act_fn", "activation_fn"):
-        activation = getattr(module, attribute, None)
-        # Transformers' "python" GELUs are methods of the same classes, and round at every step.
-        stepwise = inspect.ismethod(getattr(activation, "act", None))
-        if activation is not None and (type(activation) not in ACTIVATIONS or stepwise):
-            return f"mortar does not have its activation, {type(activation).__name__}"
-    return None
+        if hasattr(module, attribute):
+            expect_activation(getattr(module, attribute))
+    return patched
 
 
 def _notes(module: nn.Module, family: Family, rounding: Rounding) -> Iterator[str]:
@@ -108,7 +118,7 @@ def _notes(module: nn.Module, family: Family, rounding: Rounding) -> Iterator[st
     if family.caveat:
         yield family.caveat
     weight = next(module.parameters(), None)
-    if weight is not None and weight.is_floating_point() and not takes(weight):
+    if weight is not None and weight.is_floating_point() and not has_kernels(weight):
         yield (
             f"This build has no kernels for {weight.dtype} on {weight.device.type}: "
             "such tensors run on the model's own code."

@@ -4,11 +4,11 @@ import ast
 import copy
 import functools
 import inspect
-import linecache
 from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
 
 from mortar.patching.rules import Rule
+from mortar.patching.source import definition_of
 
 Bindings = dict[str, ast.expr]
 
@@ -19,12 +19,12 @@ def rewrite(
     """Returns `function` with `rules` applied, and the operators of those that matched.
 
     The new function has the old one's decorators, globals, file and line numbers, and sees
-    `operators` as `mortar`. Without a match, or without source, `function` itself is returned.
+    `operators` as `mortar`. Without a match, `function` itself is returned.
     """
     inner = inspect.unwrap(function)
-    definition = _definition(inner)
-    if definition is None:
+    if inner.__code__.co_freevars:
         return function, []
+    definition = definition_of(inner)
     matched = [rule.operator for rule in rules if _Rewriter(rule).apply(definition)]
     if not matched:
         return function, []
@@ -101,20 +101,6 @@ class _Rewriter(ast.NodeTransformer):
             ast.copy_location(node, place)
         _Substitution(bindings).visit(template)
         return template.body
-
-
-def _definition(function: FunctionType) -> ast.FunctionDef | None:
-    code = function.__code__
-    if code.co_freevars:
-        return None
-    lines = linecache.getlines(code.co_filename, function.__globals__)
-    block = inspect.getblock(lines[code.co_firstlineno - 1 :])
-    if not block:
-        return None
-    # A method keeps its indentation, and so its columns, as the body of an `if`.
-    opening = "if True:" if block[0][0].isspace() else ""
-    tree = ast.parse("".join([opening, "\n" * (code.co_firstlineno - 1), *block]))
-    return next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
 
 
 def _compile(definition: ast.FunctionDef, filename: str) -> CodeType:

@@ -33,6 +33,9 @@ RESIDUALS = tuple(
     for norm in ("post_attention_layernorm", "pre_feedforward_layernorm")
 )
 
+# The functions whose calls the rules below replace.
+ROTATION_FUNCTIONS = ("apply_rotary_pos_emb", "apply_rotary_pos_emb_interleave")
+
 ROTATIONS = (
     Rule(
         "apply_rope",
@@ -53,14 +56,17 @@ ROTATIONS = (
 
 _ROTATE = "cos, sin = TABLES; Q, K = apply_rotary_pos_emb(Q, K, cos, sin)"
 _NORM_ROTATE = "cos, sin = TABLES; Q, K = mortar.norm_rotate(self, apply_rotary_pos_emb,"
+# These two move ahead of the norms, so they are spelled out: other code might read a norm's result.
+_K = "self.k_proj(hidden_states).view(hidden_shape)"
+_V = "value_states = self.v_proj(hidden_states).view(hidden_shape).transpose(1, 2)"
 
 # The norms come before the heads are moved to axis 1 in Qwen3, and after it in Gemma 3.
 HEAD_NORMS = (
     Rule(
         "qk_norm_rope",
-        "Q = self.q_norm(RAW_Q).transpose(1, 2); K = self.k_norm(RAW_K).transpose(1, 2);"
-        f"value_states = V; {_ROTATE}",
-        f"Q = RAW_Q; K = RAW_K; value_states = V; {_NORM_ROTATE} Q, K, cos, sin, heads_axis=2)",
+        f"Q = self.q_norm(RAW_Q).transpose(1, 2); K = self.k_norm({_K}).transpose(1, 2);"
+        f"{_V}; {_ROTATE}",
+        f"Q = RAW_Q; K = {_K}; {_V}; {_NORM_ROTATE} Q, K, cos, sin, heads_axis=2)",
     ),
     Rule(
         "qk_norm_rope",
