@@ -4,21 +4,24 @@ import copy
 import io
 import json
 import math
+import shutil
 
 import pytest
 import torch
 from rich.console import Console
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import mortar
 from mortar import Rounding
 from mortar.cli import main
 from mortar.diverge.comparison import compare
 from mortar.diverge.display import show
+from mortar.diverge.measures import measure
 from mortar.diverge.prompts import read_prompts
 from mortar.diverge.tokens import score
-from mortar.diverge.trace import measure
 from tiny_models import VOCABULARY, LetterTokenizer, patched_copy, tiny_model
 
 PROMPTS = ["a short one", "[bold]a longer prompt[/bold]", "x"]
@@ -36,6 +39,18 @@ def shown(result):
 
 def negate_an_mlp(model):
     model.model.layers[1].mlp.down_proj.weight.data.neg_()
+
+
+def give_up(model):
+    raise NotImplementedError("no kernel\nyet")
+
+
+def break_the_forward(model):
+    model.model.norm.forward = give_up
+
+
+def change_a_class(model):
+    type(model.model.norm).forward = lambda _, x: x
 
 
 def test_a_model_agrees_with_itself():
@@ -65,28 +80,54 @@ def test_first_differing_step_is_where_free_generation_parts():
         assert prompt.first_differing_step == (parted[0] if parted else None)
     assert [found.module for found in result.differences] == ["model.layers.1.mlp.down_proj"]
     assert "FAULT" in shown(result)
-    forgiving = run(baseline, candidate, near_tie=100.0)
+    forgiving = run(baseline, candidate, near_tie=100.0, max_error=0.5, max_kl=10.0)
     assert forgiving.passed
     assert "all near-ties" in shown(forgiving)
 
 
 def test_rank_and_margin():
     logits = torch.tensor([[1.0, 5, 3], [1, 5, 3], [4, 4, 0], [4, 4, 0], [9, math.nan, 0]])
-    step = score(torch.tensor([1, 0, 0, 1, 0]), logits)
+    step = score(torch.eye(3)[[1, 0, 0, 1, 0]], logits)
     assert step.rank.tolist() == [1, 3, 1, 2, 2]
     assert step.margin.tolist() == [0, 4, 0, 0, math.inf]
 
 
+def test_log_probabilities():
+    expected = torch.tensor([[0.75, 0.25, 0]] * 4).log()
+    step = score(expected, torch.tensor([[3, 1, 0], [2, 1, 1], [0, 1, 1], [1, math.nan, 1]]).log())
+    assert step.log_prob.tolist() == pytest.approx([math.log(0.75)] * 4)
+    differences, kl = [0, math.log(2 / 3), -math.inf, -math.inf], 0.75 * math.log(1.5)
+    assert step.log_prob_difference.tolist() == pytest.approx(differences, abs=1e-6)
+    assert step.kl.tolist() == pytest.approx([0, kl, math.inf, math.inf], abs=1e-6)
+
+
+def test_relative_error_is_the_worst_rows():
+    expected = torch.tensor([[300.0, 400], [3, 4]])
+    assert measure(expected, expected + torch.tensor([0, 0.5])).error == pytest.approx(0.1)
+
+
+def test_choices_are_faults_only_if_many_are_new():
+    experts = torch.arange(40).view(10, 4)
+    assert not measure(experts, experts.flip(-1)).is_fault(0)
+    assert not measure(experts, experts.where(experts != 7, 99)).is_fault(0)
+    assert measure(experts, experts + 1).is_fault(1)
+    assert measure(experts > 7, experts > 8).is_fault(1)
+
+
 def test_units_and_share():
+    def share_and_units():
+        gap = measure(expected, actual)
+        return gap.share, gap.units
+
     expected = torch.tensor([1.0, 1.0, -1.5, 2.0, 0.0, math.nan, -math.inf, 1.0]).bfloat16()
     actual = expected.clone()
-    assert measure(expected, actual) == (0, 0)
+    assert share_and_units() == (0, 0)
     actual[4] = 1e-3  # Under one unit at the row's size, 1.08.
-    assert measure(expected, actual) == (1 / 8, 1)
+    assert share_and_units() == (1 / 8, 1)
     actual[3] += 3 * 2**-6
-    assert measure(expected, actual) == (2 / 8, 3)
+    assert share_and_units() == (2 / 8, 3)
     actual[0] = math.nan
-    assert measure(expected, actual) == (3 / 8, math.inf)
+    assert share_and_units() == (3 / 8, math.inf)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +181,7 @@ def test_a_nan_fails_and_is_traced_in_an_unknown_family():
         (["a", ""], {}, "prompt 2 has no tokens"),
         (["a" * 100], {}, "passes the model's 128 positions"),
         (["a"], {"steps": 0}, "steps is 0"),
+        (["a"], {"max_kl": -1}, "max_kl is -1"),
         (["a"], {"near_tie": math.nan}, "near_tie is nan"),
     ],
 )
@@ -180,6 +222,16 @@ def folder(tmp_path_factory):
     for family in ("llama", "granite"):
         tiny_model(family, torch.bfloat16).save_pretrained(folder / family)
         PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder / family)
+    for name in ("truncated", "incomplete", "misshapen", "unparsable", "nan"):
+        shutil.copytree(folder / "llama", folder / name)
+    file = "model.safetensors"
+    (folder / "truncated" / file).write_bytes((folder / "llama" / file).read_bytes()[:-1000])
+    weights = load_file(folder / "llama" / file)
+    norm = weights.pop("model.norm.weight")
+    save_file(weights, folder / "incomplete" / file)
+    save_file(weights | {"model.norm.weight": norm[1:]}, folder / "misshapen" / file)
+    save_file(weights | {"model.norm.weight": norm * math.nan}, folder / "nan" / file)
+    (folder / "unparsable" / "tokenizer.json").write_text("{}")
     (folder / "prompts.txt").write_text("café\nsecond\n", encoding="utf-8")
     (folder / "blank.txt").write_text("\n \n")
     return folder
@@ -209,6 +261,7 @@ def test_command_compares_two_roundings_as_json(diverge):
     result = json.loads(printed.out)
     assert (result["format_version"], result["candidate"]) == (1, "staged+norm@cpu")
     assert {found["operator"] for found in result["differences"]} == {"apply_rope"}
+    assert result["prompts"][0]["steps"][0]["log_prob_difference"] != 0
     assert [len(prompt["steps"]) for prompt in result["prompts"]] == [4] * 6
 
 
@@ -226,6 +279,7 @@ def test_command_fails_a_users_faulty_change(diverge):
     status, printed = diverge("llama --prompts prompts.txt --candidate test_diverge:negate_an_mlp")
     assert status == 1
     assert "'second'" in printed.out
+    assert "Those of the baseline's tokens differ by" in printed.out
     assert "layer 1, Linear (model.layers.1.mlp.down_proj)" in printed.out
 
 
@@ -242,10 +296,24 @@ def test_command_fails_a_users_faulty_change(diverge):
         ("llama --candidate absent:change", "cannot import absent"),
         ("llama --candidate math:pi", "math:pi is a float"),
         ("granite", "knows nothing in a GraniteForCausalLM"),
+        ("truncated", "cannot load the model truncated: "),
+        ("incomplete", "missing or have the wrong shape, such as model.norm.weight"),
+        ("misshapen", "missing or have the wrong shape, such as model.norm.weight"),
+        ("unparsable", "cannot load the model unparsable: "),
+        ("nan", "the baseline's logits hold a NaN"),
+        (
+            "llama --candidate test_diverge:give_up",
+            "give_up failed: NotImplementedError: no kernel",
+        ),
+        ("llama --candidate test_diverge:break_the_forward", "cannot run the candidate: NotImpl"),
+        ("llama --candidate test_diverge:change_a_class", "which both runs share"),
+        ("llama --candidate copy:deepcopy", "returned another model"),
     ],
 )
-def test_a_mistake_gets_one_line(diverge, line, message):
+def test_a_mistake_gets_one_line(diverge, line, message, monkeypatch, recwarn):
+    monkeypatch.setattr(LlamaRMSNorm, "forward", LlamaRMSNorm.forward)  # One case changes it.
     status, printed = diverge(line)
     assert (status, printed.out) == (2, "")
     assert message in printed.err
     assert printed.err.count("\n") == 1
+    assert not [each for each in recwarn if "mortar" in str(each.message)]

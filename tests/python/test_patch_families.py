@@ -6,6 +6,7 @@ import torch
 import mortar
 from mortar import Rounding
 from mortar.diverge.trace import trace
+from mortar.patching.digests import KNOWN
 from mortar.patching.families import FAMILIES
 from tiny_models import SETTINGS, calls_in, logits_of, patched_copy, some_tokens, tiny_model
 
@@ -37,13 +38,14 @@ def assert_same_logits(model, patched):
 
 
 def beyond_noise(model, patched):
-    differences = trace(model, patched, some_tokens(1, 48)[0].tolist())
+    differences = trace(model, patched, some_tokens(1, 48)[0].tolist(), max_error=0)
     return {found.operator for found in differences if not found.noise}
 
 
 def test_every_family_is_tested():
     assert {name.removesuffix("_text") for name in CALLS} == set(FAMILIES)
     assert set(CALLS) == set(SETTINGS)
+    assert set(KNOWN) == {family.name for family in FAMILIES.values()}
 
 
 @pytest.mark.parametrize("family", CALLS)

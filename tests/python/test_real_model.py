@@ -15,6 +15,7 @@ import mortar
 from mortar.diverge.comparison import compare
 from mortar.diverge.prompts import PROMPTS
 from mortar.diverge.ways import parse_way
+from test_diverge_verdicts import gelu_in_one_layer, nudge_norms, scale_logits
 from tiny_models import calls_in, kernel_calls, some_tokens, tiny_model
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -77,6 +78,14 @@ def test_a_rounding_fault_in_one_layer_is_traced_to_it(bf16_model, tokenizer):
     result = compare(bf16_model, faulty, tokenizer, PROMPTS[:1], steps=4)
     found = [(found.layer, found.operator) for found in result.differences if not found.noise]
     assert found == [(17, "gated_activation")]
+
+
+@pytest.mark.parametrize("change", [gelu_in_one_layer, scale_logits(1.5), nudge_norms])
+def test_bf16_verdicts(bf16_model, tokenizer, change):
+    candidate = parse_way("unpatched").build(bf16_model)
+    change(candidate)
+    result = compare(bf16_model, candidate, tokenizer, PROMPTS[:1], steps=3)
+    assert result.passed == (change is nudge_norms)
 
 
 def test_paged_example_gives_transformers_tokens(f32_model, tokenizer, f32_tokens, paged_generate):

@@ -1,5 +1,5 @@
 """Runs a Transformers model two ways, and reports the tokens and the operator at which they part.
-The status is 1 if a token differs by more than a near-tie.
+The status is 1 if the tokens, their probabilities or an operator differ by more than rounding.
 """
 
 import argparse
@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, default=48, help="tokens for each prompt (default: %(default)s)")
     add("--batch-size", type=int, default=8, help="prompts at a time (default: %(default)s)")
     add("--near-tie", type=float, metavar="MARGIN", help="the widest logit margin that passes")
+    add("--max-error", type=float, metavar="SHARE", help="an operator's largest relative error")
+    add("--max-kl", type=float, metavar="NATS", help="a prompt's largest mean KL divergence")
     add("--strict", action="store_true", help="also fail if an operator differs beyond noise")
     add("--json", action="store_true", help="print the whole result as JSON")
 
@@ -57,6 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
             steps=arguments.steps,
             batch_size=arguments.batch_size,
             near_tie=arguments.near_tie,
+            max_error=arguments.max_error,
+            max_kl=arguments.max_kl,
             strict=arguments.strict,
             names=names,
             advance=lambda tokens: progress.advance(task, tokens),
@@ -71,12 +75,28 @@ def run(arguments: argparse.Namespace) -> int:
 def _load(name: str, dtype: str | None) -> tuple[Any, Any]:
     import transformers
 
+    from mortar.diverge.failures import reported_as
+
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
+    failure = f"cannot load the model {name}"
     if name.startswith(("/", ".", "~")) and not Path(name).is_dir():
-        raise Error(f"cannot load the model {name}: no such folder")
+        raise Error(f"{failure}: no such folder")
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # It would print a table of the faults named below.
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype or "auto")
-        return model, transformers.AutoTokenizer.from_pretrained(name)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot load the model {name}: {str(error).splitlines()[0]}") from error
+        with reported_as(failure):
+            model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+                name, dtype=dtype or "auto", output_loading_info=True, ignore_mismatched_sizes=True
+            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    # Transformers fills these with random numbers.
+    unusable = [*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])]
+    if unusable:
+        raise Error(
+            f"{failure}: {len(unusable)} of its weights are missing or have the wrong shape, "
+            f"such as {min(unusable)}"
+        )
+    return model, tokenizer

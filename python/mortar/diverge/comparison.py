@@ -3,17 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from mortar import Error
+from mortar.diverge.limits import limits_for
 from mortar.diverge.prompts import PROMPTS
 from mortar.diverge.results import Divergence, PromptResult, StepResult
 from mortar.diverge.tokens import Step, teacher_forced
 from mortar.diverge.trace import trace
-
-# A few units in the last place of a logit of 16 to 32; far more in f32, where errors add up.
-_NEAR_TIE = {torch.bfloat16: 0.5, torch.float16: 0.0625}
-_NEAR_TIE_F32 = 0.001
 
 
 def compare(
@@ -25,23 +20,25 @@ def compare(
     steps: int = 48,
     batch_size: int = 8,
     near_tie: float | None = None,
+    max_error: float | None = None,
+    max_kl: float | None = None,
     strict: bool = False,
     names: tuple[str, str] = ("baseline", "candidate"),
     advance: Callable[[int], None] = lambda _tokens: None,
 ) -> Divergence:
     """Compares two causal language models of one architecture, each on its own device.
 
-    A differing token whose margin is at most `near_tie` is a near-tie; the default follows the
-    baseline's type. With `strict`, an operator that differs beyond noise fails too. `advance` is
-    told of each group of tokens decoded. While the operators are traced, no other thread may run a
-    PyTorch module.
+    They pass if no token differs by a margin over `near_tie`, no operator has a relative error over
+    `max_error`, and no prompt has a mean KL divergence over `max_kl`. The defaults follow the less
+    precise of the models' types. With `strict`, an operator that differs beyond noise fails too.
+
+    `advance` is told of each group of tokens decoded. While the operators are traced, no other
+    thread may run a PyTorch module.
     """
     if steps < 1 or batch_size < 1:
         raise Error(f"steps is {steps} and batch_size {batch_size}; expected at least 1 for each")
-    if near_tie is None:
-        near_tie = _NEAR_TIE.get(baseline.dtype, _NEAR_TIE_F32)
-    if not near_tie >= 0:
-        raise Error(f"near_tie is {near_tie}; expected 0 or more")
+    dtypes = [baseline.dtype, candidate.dtype]
+    limits = limits_for(dtypes, near_tie=near_tie, max_error=max_error, max_kl=max_kl)
     if baseline.training or candidate.training:
         raise Error("a model is in training mode, where dropout differs by chance; call eval()")
     encoded = _encode(tokenizer, prompts, steps, baseline.config.get_text_config())
@@ -58,9 +55,10 @@ def compare(
             text = tokenizer.decode(continuations[-1])
             results.append(PromptResult(prompts[start + row], text, _row(tokenizer, decoded, row)))
 
-    worst = max(range(len(results)), key=lambda index: results[index].worst_margin)
-    differences = trace(baseline, candidate, encoded[worst] + continuations[worst][:-1])
-    return Divergence(*names, near_tie, strict, tuple(results), worst, tuple(differences))
+    worst = max(range(len(results)), key=lambda i: (results[i].worst_margin, results[i].mean_kl))
+    tokens = encoded[worst] + continuations[worst][:-1]
+    differences = trace(baseline, candidate, tokens, limits.max_error)
+    return Divergence(*names, *limits, strict, tuple(results), worst, tuple(differences))
 
 
 def _encode(tokenizer: Any, prompts: Sequence[str], steps: int, config: Any) -> list[list[int]]:
@@ -87,6 +85,9 @@ def _row(tokenizer: Any, decoded: list[Step], row: int) -> tuple[StepResult, ...
             tokenizer.decode([int(step.chosen[row])]),
             int(step.rank[row]),
             float(step.margin[row]),
+            float(step.log_prob[row]),
+            float(step.log_prob_difference[row]),
+            float(step.kl[row]),
         )
         for index, step in enumerate(decoded)
     )

@@ -1,6 +1,7 @@
 """Prints a comparison in a terminal."""
 
 from collections import Counter
+from statistics import fmean
 
 from rich import box
 from rich.console import Console
@@ -18,7 +19,7 @@ def show(result: Divergence, console: Console) -> None:
     console.print(_prompts(result))
     if any(prompt.differing for prompt in result.prompts):
         console.print(_steps(result))
-    for line in (*_operators(result), _verdict(result)):
+    for line in (*_log_probs(result), *_operators(result), *_verdict(result)):
         console.print(Text(line), soft_wrap=True)
 
 
@@ -66,38 +67,60 @@ def _steps(result: Divergence) -> Table:
     return table
 
 
+def _log_probs(result: Divergence) -> list[str]:
+    sizes = [abs(step.log_prob_difference) for prompt in result.prompts for step in prompt.steps]
+    return [
+        "Log-probabilities:",
+        f"  Those of the baseline's tokens differ by {fmean(sizes):.3g} on average, "
+        f"and by up to {max(sizes):.3g}.",
+        f"  The mean KL divergence on the worst prompt is {result.worst_kl:.3g}.",
+    ]
+
+
 def _operators(result: Divergence) -> list[str]:
-    first, beyond = result.first_difference, result.first_beyond_noise
+    first, beyond, fault = result.first_difference, result.first_beyond_noise, result.first_fault
     heading = f"Operators, each on the baseline's input (prompt {result.traced_prompt + 1}):"
     if first is None:
         return [heading, "  Every output has the same bits."]
     lines = [heading, f"  First to differ: {_describe(first)}"]
+    if beyond is not None and beyond is not first:
+        lines.append(f"  First beyond noise: {_describe(beyond)}")
+    if fault is not None and fault not in (first, beyond):
+        lines.append(f"  First fault: {_describe(fault)}")
     if beyond is None:
         return [*lines, "  None differs by more than a summation order or exp would explain."]
-    if beyond is not first:
-        lines.append(f"  First beyond noise: {_describe(beyond)}")
     counts = Counter(found.operator for found in result.differences if not found.noise)
     listed = ", ".join(f"{count} x {operator}" for operator, count in counts.items())
     return [*lines, f"  Beyond noise: {listed}"]
 
 
-def _describe(found: Difference) -> str:
+def _place(found: Difference) -> str:
     layer = "" if found.layer is None else f"layer {found.layer}, "
+    return f"{layer}{found.operator} ({found.module or 'the whole model'})"
+
+
+def _describe(found: Difference) -> str:
     units = "1 unit" if found.units == 1 else f"{found.units:.0f} units"
     return (
-        f"{layer}{found.operator} ({found.module})\n"
-        f"    {100 * found.share:.3g}% of its outputs, by up to {units} in the last place"
+        f"{_place(found)}\n    {100 * found.share:.3g}% of its outputs, "
+        f"by up to {units} in the last place; relative error {found.error:.2g}"
     )
 
 
-def _verdict(result: Divergence) -> str:
-    verdict = f"{'PASSED' if result.passed else 'FAILED'}: {_tokens(result)}."
-    if result.first_beyond_noise is None:
-        return verdict
-    if result.strict:
-        return f"FAILED: an operator differs beyond noise; {_tokens(result)}."
-    hint = ", which --strict would fail" if result.passed else ""
-    return f"{verdict}\nAn operator differs beyond noise{hint}."
+def _verdict(result: Divergence) -> list[str]:
+    findings = []
+    if result.first_fault is not None:
+        findings.append(f"{_place(result.first_fault)} differs by more than rounding explains")
+    elif result.strict and result.first_beyond_noise is not None:
+        findings.append("an operator differs beyond noise")
+    if result.worst_kl > result.max_kl:
+        findings.append(f"the KL divergence is over {result.max_kl:g}")
+    lines = [
+        f"{'PASSED' if result.passed else 'FAILED'}: {'; '.join([*findings, _tokens(result)])}."
+    ]
+    if result.passed and result.first_beyond_noise is not None:
+        lines.append("An operator differs beyond noise, which --strict would fail.")
+    return lines
 
 
 def _tokens(result: Divergence) -> str:

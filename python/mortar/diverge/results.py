@@ -18,6 +18,9 @@ class StepResult:
     chosen: str  # The candidate's own choice.
     rank: int  # 1 when they agree.
     margin: float  # The candidate's top logit less its logit for `token`; infinite after a NaN.
+    log_prob: float  # The baseline's, of `token`.
+    log_prob_difference: float  # The candidate's less the baseline's; minus infinity after a NaN.
+    kl: float  # The KL divergence of the candidate's distribution from the baseline's, in nats.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class PromptResult:
     def worst_margin(self) -> float:
         return max(step.margin for step in self.steps)
 
+    @property
+    def mean_kl(self) -> float:
+        return sum(step.kl for step in self.steps) / len(self.steps)
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -49,6 +56,8 @@ class Difference:
     share: float  # Of its elements, from 0 to 1.
     units: float  # The largest difference, in the last place; infinite for a lone NaN.
     noise: bool  # A different summation order or exp would explain it.
+    error: float  # The worst row's root mean square difference, over its root mean square.
+    fault: bool  # No rounding would explain it.
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,8 @@ class Divergence:
     baseline: str
     candidate: str
     near_tie: float
+    max_error: float
+    max_kl: float
     strict: bool
     prompts: tuple[PromptResult, ...]
     traced_prompt: int  # The index of the prompt that `differences` come from.
@@ -63,10 +74,19 @@ class Divergence:
 
     @property
     def passed(self) -> bool:
-        """Whether every token that differs is a near-tie and, if strict, every operator noise."""
-        if self.strict and self.first_beyond_noise is not None:
+        """Whether tokens, distributions and operators are all within their limits."""
+        if self.first_fault is not None or (self.strict and self.first_beyond_noise is not None):
             return False
-        return all(prompt.worst_margin <= self.near_tie for prompt in self.prompts)
+        near_ties = all(prompt.worst_margin <= self.near_tie for prompt in self.prompts)
+        return near_ties and self.worst_kl <= self.max_kl
+
+    @property
+    def worst_kl(self) -> float:
+        return max(prompt.mean_kl for prompt in self.prompts)
+
+    @property
+    def first_fault(self) -> Difference | None:
+        return next((found for found in self.differences if found.fault), None)
 
     @property
     def first_difference(self) -> Difference | None:
@@ -86,4 +106,4 @@ class Divergence:
 
 
 def _finite(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: None if value == math.inf else value for name, value in items}
+    return {name: None if value in (math.inf, -math.inf) else value for name, value in items}

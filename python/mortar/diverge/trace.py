@@ -5,7 +5,6 @@ Then the candidate runs, and each such tensor that differs is noted and replaced
 So no difference travels on, and each one belongs to the code just before it.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,55 +17,28 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from transformers import AttentionInterface
 
+from mortar.diverge.measures import Gap, measure
 from mortar.diverge.results import Difference
+from mortar.diverge.tokens import Decoder
 from mortar.patching.operators import Operators
-
-# A different summation order or exp moves under 0.5% of 16-bit results, by a unit or two, and a
-# rounding point moves 20% or more. In f32 the order moves most results, but only by tens of units.
-_NOISE_SHARE = 0.02
-_NOISE_UNITS_16_BIT = 4
-_NOISE_UNITS_F32 = 256
 
 Point = tuple[str, str]  # A module's name, and a place in it.
 
+# One implementation of attention rounds the scores before their exponential, and another does not.
+_ATTENTION_ALLOWANCE = 8
 
-def trace(baseline: Any, candidate: Any, tokens: Sequence[int]) -> list[Difference]:
-    """Every difference in one forward pass over `tokens`, in the order of execution."""
+
+def trace(
+    baseline: Any, candidate: Any, tokens: Sequence[int], max_error: float
+) -> list[Difference]:
+    """Every difference in a prefill and one decoding step over `tokens`, in order of execution."""
     recorder = _Recorder(baseline)
     comparer = _Comparer(candidate, recorder.recorded)
-    for observer in (recorder, comparer):
-        ids = torch.tensor([tokens], device=observer.model.device)
-        with torch.no_grad(), observer.attached():
-            observer.model(input_ids=ids, use_cache=False, logits_to_keep=1)
-    return comparer.differences
-
-
-def measure(expected: Tensor, actual: Tensor) -> tuple[float, float]:
-    """The share of elements that differ, and the largest difference in units of the last place.
-
-    A unit is taken at the element's size or its row's typical size, whichever is larger, so that a
-    sum which happens to cancel does not count as thousands.
-    """
-    differs = (expected != actual) & ~(expected.isnan() & actual.isnan())
-    if not differs.any():
-        return 0.0, 0.0
-    wide = expected.double()
-    error = (wide - actual.double()).abs()
-    if expected.is_floating_point():
-        kind = torch.finfo(expected.dtype)
-        typical = wide.nan_to_num(0, 0, 0).square().mean(-1, keepdim=True).sqrt()
-        size = wide.abs().maximum(typical).clamp(min=kind.smallest_normal)
-        error /= size.log2().floor().exp2() * kind.eps
-    units = error[differs].nan_to_num(nan=math.inf, posinf=math.inf).max().ceil()
-    return differs.double().mean().item(), units.item()
-
-
-def _is_noise(dtype: torch.dtype, share: float, units: float) -> bool:
-    if not dtype.is_floating_point:
-        return False
-    if dtype.itemsize >= 4:
-        return units <= _NOISE_UNITS_F32
-    return share <= _NOISE_SHARE and units <= _NOISE_UNITS_16_BIT
+    for observer, role in ((recorder, "baseline"), (comparer, "candidate")):
+        with observer.attached():
+            Decoder(observer.model, role).prefill_and_decode(tokens)
+    alike = baseline.config._attn_implementation == candidate.config._attn_implementation
+    return list(comparer.differences(max_error, max_error * (1 if alike else _ATTENTION_ALLOWANCE)))
 
 
 class _Observer:
@@ -93,7 +65,7 @@ class _Observer:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        """Wraps three functions for one pass. Hooks would undo a patched model's fusions."""
+        """Wraps three functions for a while. Hooks would undo a patched model's fusions."""
         call, add_norm = nn.Module.__call__, Operators.add_norm
         get_attention = AttentionInterface.get_interface
 
@@ -142,28 +114,39 @@ class _Comparer(_Observer):
     def __init__(self, model: Any, recorded: dict[tuple[Point, int], list[Tensor]]) -> None:
         super().__init__(model)
         self.recorded = recorded
-        self.compared: set[Point] = set()
-        self.differences: list[Difference] = []
+        self.gaps: dict[Point, dict[int, Gap]] = {}  # For each tensor at a point.
 
     def exchange(self, point: Point, tensors: list[Tensor]) -> list[Tensor]:
         expected = self.recorded.pop((point, self.visits[point]), [])
         if [x.shape for x in expected] != [x.shape for x in tensors]:
             return tensors  # The baseline fused this point away, or lays it out differently.
-        self.compared.add(point)
-        pairs = list(zip(expected, tensors, strict=True))
-        measures = [measure(x, y.cpu()) for x, y in pairs]
-        if not any(share for share, _ in measures):
-            return tensors
-        noise = all(
-            share == 0 or _is_noise(x.dtype, share, units)
-            for x, (share, units) in zip(expected, measures, strict=True)
-        )
-        shares, units = zip(*measures, strict=True)
-        module, operator = self._culprit(*point)
-        number = re.search(r"\b\d+\b", module)
-        layer = int(number[0]) if number else None
-        self.differences.append(Difference(layer, module, operator, max(shares), max(units), noise))
-        return [torch.empty_like(y).copy_(x) for x, y in pairs]
+        gaps, passed_on = self.gaps.setdefault(point, {}), []
+        for index, (x, y) in enumerate(zip(expected, tensors, strict=True)):
+            if x.is_floating_point() != y.is_floating_point():  # Two forms of a mask.
+                passed_on.append(y)
+                continue
+            gap = measure(x, y.cpu())
+            gaps[index] = gaps[index] + gap if index in gaps else gap
+            passed_on.append(torch.empty_like(y).copy_(x) if gap.differing else y)
+        return passed_on
+
+    def differences(self, max_error: float, max_attention_error: float) -> Iterator[Difference]:
+        for point, by_tensor in self.gaps.items():
+            gaps = by_tensor.values()
+            if any(gap.differing for gap in gaps):
+                module, operator = self._culprit(*point)
+                number = re.search(r"\b\d+\b", module)
+                limit = max_attention_error if operator == "attention" else max_error
+                yield Difference(
+                    layer=int(number[0]) if number else None,
+                    module=module,
+                    operator=operator,
+                    share=max(gap.share for gap in gaps),
+                    units=max(gap.units for gap in gaps),
+                    noise=all(gap.noise for gap in gaps),
+                    error=max(gap.error for gap in gaps),
+                    fault=any(gap.is_fault(limit) for gap in gaps),
+                )
 
     def _culprit(self, name: str, place: str) -> tuple[str, str]:
         """The module, and the operator in it, that ran just before a point."""
@@ -172,7 +155,7 @@ class _Comparer(_Observer):
         if place == "input":
             return parent, "gated_activation" if child == "down_proj" else f"code before {child}"
         if place == "rope":
-            fused = hasattr(module, "q_norm") and (f"{name}.q_norm", "output") not in self.compared
+            fused = hasattr(module, "q_norm") and (f"{name}.q_norm", "output") not in self.gaps
             return name, "qk_norm_rope" if fused else "apply_rope"
         if place == "attention":
             return name, "attention"

@@ -13,21 +13,44 @@ import torch
 import mortar
 from mortar import Error, Rounding
 from mortar.checking.command import load_kernel
+from mortar.diverge.failures import reported_as
+from mortar.diverge.tokens import Decoder
 
 
 @dataclass(frozen=True)
 class Way:
+    name: str
     prepare: Callable[[Any], object]
     device: torch.device
-    may_edit_weights: bool = False
+    is_users: bool = False
 
     def build(self, model: Any) -> Any:
         """A copy of `model` that runs this way. It shares the weights where that is safe."""
-        shares = self.device == model.device and not self.may_edit_weights
+        shares = self.device == model.device and not self.is_users
         shared = {id(weight): weight for weight in model.parameters()} if shares else {}
         result = copy.deepcopy(model, shared).to(self.device)
-        self.prepare(result)
+        if self.is_users:
+            self._prepare_alone(result, model)
+        else:
+            self.prepare(result)
         return result
+
+    def _prepare_alone(self, model: Any, bystander: Any) -> None:
+        """Refuses a change that reaches both models or neither, since they would then agree."""
+        before = _sample(bystander)
+        with reported_as(f"{self.name} failed"):
+            returned = self.prepare(model)
+        if isinstance(returned, type(bystander)) and returned is not model:
+            raise Error(f"{self.name} returned another model; expected it to change its argument")
+        if not torch.allclose(_sample(bystander), before, rtol=0, atol=0, equal_nan=True):
+            raise Error(
+                f"{self.name} changed a class or a global, which both runs share; "
+                "expected it to change only the modules of its argument"
+            )
+
+
+def _sample(model: Any) -> torch.Tensor:
+    return Decoder(model, "unchanged model").prefill_and_decode(range(1, 9))
 
 
 def parse_way(text: str) -> Way:
@@ -35,10 +58,11 @@ def parse_way(text: str) -> Way:
     name, _, device_name = text.partition("@")
     device = _device(device_name or "cpu")
     if name == "unpatched":
-        return Way(lambda _model: None, device)
+        return Way(name, lambda _model: None, device)
     if ":" in name:
-        return Way(_function(name), device, may_edit_weights=True)
-    return Way(functools.partial(_patch, None if name == "patched" else _flags(name)), device)
+        return Way(name, _function(name), device, is_users=True)
+    rounding = None if name == "patched" else _flags(name)
+    return Way(name, functools.partial(_patch, rounding), device)
 
 
 def _flags(text: str) -> Rounding:
