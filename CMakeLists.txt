@@ -28,6 +28,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+include(cmake/threads.cmake)
 include(cmake/targets.cmake)
 include(cmake/kernels.cmake)
 include(cmake/cpu.cmake)
@@ -37,7 +38,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS src/ops/*.cc src/cpu/*.cc src/runtime/*
 mortar_internal_objects(mortar_host ${host_sources})
 target_compile_definitions(mortar_host PRIVATE ${MORTAR_CPU_DEFINITIONS}
                                                MORTAR_VERSION="${PROJECT_VERSION}")
-target_link_libraries(mortar_host PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(mortar_host PRIVATE OpenMP::OpenMP_CXX TBB::tbb)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # GCC would clear each plan with `rep stos`, whose start-up shows in a small call.
   target_compile_options(mortar_host PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)

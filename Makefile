@@ -1,6 +1,6 @@
 # Every target installs what it needs, and says so. `make help` lists them.
 VENV ?= .venv
-BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev
+BUILD_PACKAGES := g++ cmake ninja-build libhwy-dev libtbb-dev
 
 # With relative paths in ccache, the several build folders share their objects.
 export CCACHE_BASEDIR ?= $(CURDIR)

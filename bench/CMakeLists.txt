@@ -23,6 +23,10 @@ if(NOT MORTAR_BENCHMARKS)
   return()
 endif()
 
+add_executable(mortar_busy_cores busy_cores.cc)
+target_link_libraries(mortar_busy_cores PRIVATE mortar)
+mortar_warnings(mortar_busy_cores)
+
 find_package(benchmark 1.6.1 REQUIRED)
 mortar_bench_library(mortar_driver_core OBJECT driver.cc)
 target_link_libraries(mortar_driver_core PUBLIC mortar benchmark::benchmark)

@@ -1,6 +1,6 @@
 // A driver is a library that `mortar bench` loads to time calls made from native code. Python
 // describes each workload by the names of its arguments, so workloads are defined once, and every
-// contender shares one process, one OpenMP runtime and the same buffers.
+// contender shares one process, one thread count and the same buffers.
 #pragma once
 
 #include <cstdint>

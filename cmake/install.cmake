@@ -7,7 +7,7 @@ include(GNUInstallDirs)
 # look for the C++ ones.
 function(mortar_runtimes result)
   set(runtimes)
-  foreach(library IN LISTS MORTAR_GPU_LIBRARIES)
+  foreach(library IN ITEMS TBB::tbb ${MORTAR_GPU_LIBRARIES})
     if(TARGET ${library})
       get_target_property(library ${library} LOCATION)
     endif()

@@ -1,6 +1,3 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Threads REQUIRED)
-
 function(mortar_warnings target)
   # Option structs are meant to be initialised in part.
   target_compile_options(${target} PRIVATE
@@ -24,7 +21,7 @@ function(mortar_assemble target scope)
     target_sources(${target} ${scope} $<TARGET_OBJECTS:${objects}>)
   endforeach()
   target_sources(${target} ${scope} ${ARGN})
-  target_link_libraries(${target} ${scope} OpenMP::OpenMP_CXX Threads::Threads)
+  target_link_libraries(${target} ${scope} OpenMP::OpenMP_CXX TBB::tbb Threads::Threads)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${mortar_SOURCE_DIR}/include>
                                                  $<INSTALL_INTERFACE:include>)
   # Only C++ consumers need C++20; mortar.h is plain C.

@@ -5,7 +5,7 @@ BENCH_REPORT := build/bench.json
 MORTAR_BENCH = PYTHONPATH=python LD_PRELOAD=$(realpath $(ONEDNN)/lib/libstdc++.so.6) \
   $(VENV)/bin/python -m mortar bench
 
-.PHONY: bench bench-sweep bench-docs bench-libraries
+.PHONY: bench bench-sweep bench-busy bench-docs bench-libraries
 
 bench: $(ONEDNN) bench-libraries ## Time every operator beside its peers; ARGS go to `mortar bench`
 	$(MORTAR_BENCH) $(ARGS) \
@@ -13,6 +13,10 @@ bench: $(ONEDNN) bench-libraries ## Time every operator beside its peers; ARGS g
 
 bench-sweep: bench-libraries ## Look for cliffs on shapes from a fresh seed
 	$(MORTAR_BENCH) $(ARGS) --sweep --json build/sweep.json
+
+bench-busy: bench-libraries ## Time the default threads against one, beside busy processes
+	cmake --build build/dev --target mortar_busy_cores
+	build/dev/bench/mortar_busy_cores
 
 bench-docs: python ## Rewrite the table and chart of docs/performance.md from the last runs
 	$(MORTAR_BENCH) --load $(BENCH_REPORT) $(wildcard build/sweep.json) \

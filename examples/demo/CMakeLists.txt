@@ -3,5 +3,5 @@ if(NOT TARGET mortar_reference)
 endif()
 
 add_executable(mortar_demo main.cc harness.cc)
-target_link_libraries(mortar_demo PRIVATE mortar::mortar mortar_reference OpenMP::OpenMP_CXX)
+target_link_libraries(mortar_demo PRIVATE mortar::mortar mortar_reference TBB::tbb)
 mortar_warnings(mortar_demo)

@@ -1,5 +1,7 @@
 #include "harness.hpp"
 
+#include <oneapi/tbb/parallel_for.h>
+
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -50,12 +52,11 @@ std::vector<double> median_times(const std::vector<std::function<void()>>& calls
 
 void copy_on_threads(void* to, const void* from, int64_t bytes) {
   const int threads = mortar::default_threads();
-#pragma omp parallel for
-  for (int part = 0; part < threads; ++part) {
+  tbb::parallel_for(0, threads, [=](int part) {
     const int64_t first = bytes * part / threads;
     std::memcpy(static_cast<char*>(to) + first, static_cast<const char*>(from) + first,
                 bytes * (part + 1) / threads - first);
-  }
+  });
 }
 
 }  // namespace

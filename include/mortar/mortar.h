@@ -104,7 +104,7 @@ typedef void (*mortar_parallel_for)(int64_t tasks, mortar_task_range run, void* 
 typedef struct mortar_context {
   void* stream;                      ///< A cudaStream_t or hipStream_t.
   int32_t threads;                   ///< The most CPU threads; 0 is mortar_default_threads().
-  mortar_parallel_for parallel_for;  ///< Your own thread pool, in place of OpenMP.
+  mortar_parallel_for parallel_for;  ///< Your own thread pool, in place of oneTBB's.
   void* pool;
 } mortar_context;
 

@@ -18,8 +18,9 @@ struct Context {
   /// For GPU views: a cudaStream_t or hipStream_t of their device. Null is the default stream.
   void* stream = nullptr;
   /// For CPU views: the most threads to use, or 0 for default_threads(). Small calls use one.
+  /// Without a `parallel_for`, so do calls in a forked child or an OpenMP parallel region.
   int32_t threads = 0;
-  /// Your own thread pool, in place of OpenMP. `pool` is passed back to it.
+  /// Your own thread pool, in place of oneTBB's. `pool` is passed back to it.
   ParallelFor parallel_for = nullptr;
   void* pool = nullptr;
 };

@@ -7,7 +7,7 @@ target_link_libraries(mortar_c_tests PRIVATE mortar GTest::gmock GTest::gtest_ma
 target_compile_options(mortar_c_tests PRIVATE -O0)
 mortar_warnings(mortar_c_tests)
 add_test(NAME c.interface COMMAND mortar_c_tests --gtest_brief=1)
-set_tests_properties(c.interface PROPERTIES LABELS "cpu;c" ENVIRONMENT OMP_WAIT_POLICY=passive)
+set_tests_properties(c.interface PROPERTIES LABELS "cpu;c")
 
 if(BUILD_SHARED_LIBS)
   add_test(NAME c.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.sh $<TARGET_FILE:mortar>)

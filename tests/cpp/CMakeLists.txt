@@ -35,6 +35,9 @@ mortar_test_program(mortar_golden mortar mortar_golden_main)
 # A program of its own, because it replaces malloc, as sanitizers do too.
 mortar_test_program(mortar_memory_tests mortar mortar_test_main)
 target_sources(mortar_memory_tests PRIVATE heap.cc memory_test.cc)
+# And this one, because it counts and stops the threads of its process.
+mortar_test_program(mortar_thread_tests mortar mortar_test_main OpenMP::OpenMP_CXX TBB::tbb)
+target_sources(mortar_thread_tests PRIVATE threads_test.cc)
 if(TARGET mortar_sim)
   mortar_test_program(mortar_tests_sim mortar_sim mortar_test_cases mortar_test_main)
   mortar_test_program(mortar_golden_sim mortar_sim mortar_golden_main)
@@ -44,7 +47,7 @@ target_link_libraries(mortar_golden_main PUBLIC mortar_test_support)
 target_link_libraries(mortar_test_main PUBLIC mortar_test_support GTest::gtest Threads::Threads)
 target_link_libraries(mortar_test_cases PUBLIC mortar_test_main)
 foreach(target mortar_test_support mortar_test_main mortar_test_cases mortar_golden_main
-               mortar_memory_tests)
+               mortar_memory_tests mortar_thread_tests)
   mortar_warnings(${target})
   # Only the reference's loops need speed, and GoogleTest's macros are slow to optimise.
   target_compile_options(${target} PRIVATE -O1)
@@ -56,14 +59,15 @@ function(mortar_test_back_end label name suffix filter)
   add_test(NAME ${name}.golden
            COMMAND mortar_golden${suffix} ${CMAKE_CURRENT_SOURCE_DIR}/golden_hashes.txt)
   set_tests_properties(${name}.operators ${name}.golden PROPERTIES
-    LABELS ${label} SKIP_RETURN_CODE 77 ENVIRONMENT "OMP_WAIT_POLICY=passive;${ARGN}")
+    LABELS ${label} SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
 endfunction()
 
 foreach(isa scalar avx2 avx512 neon)
   mortar_test_back_end(cpu ${isa} "" "-OnGpu*:OnCuda*" MORTAR_ISA=${isa})
 endforeach()
 add_test(NAME memory COMMAND mortar_memory_tests --gtest_brief=1)
-set_tests_properties(memory PROPERTIES LABELS cpu ENVIRONMENT OMP_WAIT_POLICY=passive)
+add_test(NAME threads COMMAND mortar_thread_tests --gtest_brief=1)
+set_tests_properties(memory threads PROPERTIES LABELS cpu)
 
 if(TARGET mortar_sim)
   foreach(warp 32 64)

@@ -1,5 +1,5 @@
 // Defining the C allocator's functions in the program overrides them for every library in it, and
-// so counts `new`, OpenMP and thread-local storage too.
+// so counts `new` and thread-local storage too.
 #include "heap.hpp"
 
 #include <atomic>

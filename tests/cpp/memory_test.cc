@@ -1,11 +1,14 @@
 // Calls use no heap memory once they have run, and leave none behind.
 #include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <fstream>
+#include <thread>
 #include <vector>
 
 #include "heap.hpp"
+#include "other_threads.hpp"
 #include "testing.hpp"
 
 namespace mortar::test {
@@ -20,8 +23,10 @@ TEST(Memory, ASteadyStateCallAllocatesNothing) {
       for (const int64_t tokens : {1, 600}) {
         recipe.tokens = tokens;
         const Case test(recipe, Device::cpu());
-        // The first calls start OpenMP's threads, and may size a row of scratch for each.
+        // The first calls start the workers, and may size a row of scratch for each.
         for (int warm_up = 0; warm_up < 2; ++warm_up) test.launch({.threads = 2});
+        // A call does not wait for a new worker, which allocates as it starts.
+        for (const pid_t worker : other_threads()) wait_until_asleep(worker);
         const int64_t before = heap_allocations();
         for (int call = 0; call < 3; ++call) test.launch({.threads = 2});
         const int64_t allocations = heap_allocations() - before;
@@ -29,6 +34,66 @@ TEST(Memory, ASteadyStateCallAllocatesNothing) {
       }
     }
   }
+}
+
+/// In bytes.
+int64_t resident_memory() {
+  int64_t all = 0;
+  int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> all >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+int64_t page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt;
+}
+
+/// Two rows, each of which a LayerNorm holds in scratch with its weight and bias.
+class WideRows {
+ public:
+  explicit WideRows(int64_t width) : width_(width), values_(3 * width, to_bf16(1)) {}
+
+  void normalise(const Context& context) {
+    const MutableView all(values_.data(), {3, width_});
+    const MutableView x = all.slice(0, 0, 2);
+    layer_norm(x, all.select(0, 2), all.select(0, 2), x, {.eps = 1e-5F}, context);
+  }
+
+ private:
+  int64_t width_;
+  std::vector<bf16> values_;
+};
+
+TEST(Memory, ScratchForHugeRowsIsReleased) {
+  const auto two_threads = [](int64_t tasks, TaskRange run, void* closure, void* /*pool*/) {
+    const std::jthread helper(run, 0, 1, closure);
+    run(1, tasks, closure);
+  };
+  const Context contexts[] = {
+      {.threads = 1}, {.threads = 2}, {.threads = 2, .parallel_for = two_threads}};
+  // malloc would keep the pages of the smaller, once it had seen a block of that size freed.
+  for (const int64_t width : {1 << 20, 1 << 20, 1 << 22}) {
+    WideRows rows(width);
+    const int64_t before = resident_memory();
+    ASSERT_GT(before, 0);
+    for (const Context& context : contexts) {
+      rows.normalise(context);
+      EXPECT_LT(resident_memory() - before, 2 << 20) << width << " on " << context.threads;
+    }
+  }
+}
+
+TEST(Memory, ScratchForRowsAsWideAsAVocabularyIsKeptEvenPastAHugeCall) {
+  WideRows rows(262'144);
+  rows.normalise({.threads = 1});
+  WideRows(1 << 20).normalise({.threads = 1});
+  const int64_t allocations = heap_allocations();
+  const int64_t faults = page_faults();
+  rows.normalise({.threads = 1});
+  EXPECT_EQ(heap_allocations(), allocations);
+  EXPECT_LT(page_faults() - faults, 64) << "a row of scratch is 256 pages";
 }
 
 /// The heap in use, and the address space in all, in bytes.

@@ -9,7 +9,7 @@ run() {
   program=$1
   shift
   status=0
-  output=$(env OMP_WAIT_POLICY=passive "$@" "$programs/$program" --gtest_filter='Properties.*') || status=$?
+  output=$(env "$@" "$programs/$program" --gtest_filter='Properties.*') || status=$?
   if [ "$status" -eq 77 ]; then
     echo "$*: skipped, since this processor lacks it"
     return

@@ -67,7 +67,7 @@ check hip '-x hip --cuda-host-only -nogpulib --rocm-path=/usr' src/gpu/*.cu
 check simulator "$simulated" tests/gpu_sim/*.cc
 check reference -fopenmp tests/reference/*.cc examples/demo/*.cc
 check support '' tests/cpp/support/*.cc tests/cpp/golden.cc
-check tests '' $(but 'golden|heap|cuda_test' tests/cpp/*.cc)
+check tests -fopenmp $(but 'golden|heap|cuda_test' tests/cpp/*.cc)
 check heap '' tests/cpp/heap.cc
 check c-tests '' tests/c/*.cc
 check fuzz '' tests/fuzz/*.cc

@@ -114,10 +114,7 @@ class Build:
             ]
         with tempfile.TemporaryDirectory(prefix="mortar-mutant-") as tree:
             self.link_mutant(mutant, Path(tree))
-            environment = os.environ | {
-                "LD_LIBRARY_PATH": tree,
-                "OMP_WAIT_POLICY": "passive",
-            }
+            environment = os.environ | {"LD_LIBRARY_PATH": tree}
             if not simulated:
                 environment["MORTAR_ISA"] = mutant.back_end
             try:

@@ -83,7 +83,8 @@ def test_without_pytorch_threads_follow_openmp_and_survive_a_fork():
         x = np.random.default_rng(0).standard_normal((512, 4096), np.float32)
         before = len(os.listdir("/proc/self/task"))
         expected = mortar.rms_norm(x, eps=1e-6)
-        assert mortar.num_threads() == 3 and len(os.listdir("/proc/self/task")) == before + 2
+        workers = len(os.listdir("/proc/self/task")) - before
+        assert mortar.num_threads() == 3 and workers == min(3, len(os.sched_getaffinity(0))) - 1
         if os.fork() == 0:
             signal.alarm(60)
             os._exit(0 if np.array_equal(mortar.rms_norm(x, eps=1e-6), expected) else 1)

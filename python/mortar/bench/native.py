@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Iterator
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_void_p
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -134,4 +134,5 @@ def mortar_through(layer: str, case: Case) -> Iterator[Contender]:
     program = Program("driver", torch.get_num_threads())
     for call in case.calls:
         program.append(layer, call.operator, {"rounding": Rounding.STAGED} | call.named)
-    yield program.contender(in_place(case.calls))
+    contender = program.contender(in_place(case.calls))
+    yield replace(contender, own_threads=torch.get_num_threads() > 1)

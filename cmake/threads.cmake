@@ -1,0 +1,9 @@
+# oneTBB runs the threads of a large CPU call. OpenMP's settings say how many.
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(TBB 2021.5 CONFIG QUIET COMPONENTS tbb)
+if(NOT TBB_FOUND)
+  message(FATAL_ERROR
+    "mortar needs oneTBB 2021.5 or later. Install it (Debian and Ubuntu: `apt install libtbb-dev`; "
+    "conda-forge and PyPI: `tbb-devel`), or set TBB_DIR to the folder that holds TBBConfig.cmake.")
+endif()
