@@ -100,14 +100,17 @@ class Rope:
         dtype: Any = None,
         device: Any = None,
     ) -> Rope:
-        """A model's rotation, with PyTorch tables of [max_positions, dim / 2] for `positions`.
+        """A model's own rotation, with PyTorch tables of [max_positions, dim / 2] for `positions`.
+
+        Raises `Error` where it cannot be the model's own. See docs/rope-tables.md.
 
         Args:
             config: A Transformers configuration, or the dict in a config.json.
-            max_positions: By default the model's limit. LongRoPE and dynamic scaling get the
-                frequencies that Transformers uses for a sequence of this length.
+            max_positions: By default the model's limit, as YaRN extends it. LongRoPE and dynamic
+                scaling get the frequencies for a sequence of this length, and LongRoPE needs it.
             layer_type: For a model whose kinds of layer rotate differently, such as Gemma 3.
-            pairing, section_layout: Needed for a family that mortar does not know.
+            pairing, section_layout: Needed for a family that mortar does not know. For one that
+                it knows, they must be the family's.
             dtype: The tables' type, by default f32. The angles are always f32.
         """
         from mortar.rope_tables import rope_fields
