@@ -1,12 +1,19 @@
 # One set of kernel objects for each instruction set. Only Highway's headers are used, so the
 # library does not need it at run time.
 option(MORTAR_FETCH_HIGHWAY "Download Highway if it is not installed" OFF)
+set(MORTAR_HIGHWAY_ARCHIVE "" CACHE STRING "What to fetch: a path or URL of Highway's source archive")
 find_path(MORTAR_HIGHWAY_INCLUDE_DIR hwy/highway.h)
 if(NOT MORTAR_HIGHWAY_INCLUDE_DIR AND MORTAR_FETCH_HIGHWAY)
   include(FetchContent)
-  FetchContent_Declare(highway GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.4.0
-                       GIT_SHALLOW ON SOURCE_SUBDIR headers-only)
+  set(origin GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.4.0 GIT_SHALLOW ON)
+  if(MORTAR_HIGHWAY_ARCHIVE)
+    set(origin URL ${MORTAR_HIGHWAY_ARCHIVE})
+  endif()
+  FetchContent_Declare(highway ${origin} SOURCE_SUBDIR headers-only)
   FetchContent_MakeAvailable(highway)
+  if(NOT EXISTS ${highway_SOURCE_DIR}/hwy/highway.h)
+    message(FATAL_ERROR "MORTAR_HIGHWAY_ARCHIVE must hold one folder, with hwy/highway.h in it")
+  endif()
   set(MORTAR_HIGHWAY_INCLUDE_DIR ${highway_SOURCE_DIR})
 endif()
 if(NOT MORTAR_HIGHWAY_INCLUDE_DIR)

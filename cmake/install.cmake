@@ -7,7 +7,7 @@ include(GNUInstallDirs)
 # look for the C++ ones.
 function(mortar_runtimes result)
   set(runtimes)
-  foreach(library IN ITEMS TBB::tbb ${MORTAR_GPU_LIBRARIES})
+  foreach(library IN LISTS MORTAR_TBB_LIBRARY MORTAR_GPU_LIBRARIES)
     if(TARGET ${library})
       get_target_property(library ${library} LOCATION)
     endif()
@@ -27,6 +27,8 @@ block()
     set_property(TARGET mortar PROPERTY INTERFACE_LINK_LIBRARIES
                  "$<BUILD_INTERFACE:${in_build}>" "$<INSTALL_INTERFACE:${runtimes}>")
   endif()
+  # For a oneTBB that the loader would not find.
+  set_target_properties(mortar PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   target_compile_features(mortar INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 
   set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/mortar)

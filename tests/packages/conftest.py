@@ -7,6 +7,9 @@ import sys
 import pytest
 from commands import CHECKOUT, run
 
+# Intel's oneTBB is a build requirement that the system's stands in for.
+BUILD = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def settings_for_ccache(tmp_path_factory):
@@ -21,7 +24,7 @@ def settings_for_ccache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sdist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sdist")
-    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, CHECKOUT)
+    run(*BUILD, "--sdist", "--outdir", folder, CHECKOUT)
     (archive,) = folder.iterdir()
     return archive
 
@@ -39,9 +42,8 @@ def source(sdist, tmp_path_factory):
 def build_wheel(source, tmp_path_factory):
     def build(gpu):
         folder = tmp_path_factory.mktemp("wheel")
-        options = ["--no-isolation", f"-Cbuild-dir=build/wheel-{gpu}", "--outdir", folder]
-        command = [sys.executable, "-m", "build", "--wheel", *options, source]
-        run(*command, CMAKE_ARGS=f"-DMORTAR_GPU={gpu}")
+        options = [f"-Cbuild-dir=build/wheel-{gpu}", "--outdir", folder]
+        run(*BUILD, "--wheel", *options, source, CMAKE_ARGS=f"-DMORTAR_GPU={gpu}")
         (wheel,) = folder.iterdir()
         return wheel
 

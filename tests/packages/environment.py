@@ -3,10 +3,11 @@
 import shutil
 import sys
 import sysconfig
+from pathlib import Path
 
 from commands import CHECKOUT, UV, libraries_needed_by, run
 
-# What any Linux with GCC's runtime has. Highway and CUDA are not among them.
+# What any Linux with GCC's runtime has. Highway, oneTBB and CUDA are not among them.
 SYSTEM_LIBRARIES = {"libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc_s"}
 SYSTEM_LIBRARIES |= {"libgomp", "ld-linux-x86-64", "ld-linux-aarch64"}
 
@@ -36,6 +37,12 @@ class Environment:
         return self.run("python", script).split()
 
     def foreign_libraries(self):
-        binaries = list(self.site_packages.glob("mortar/**/*.so"))
+        binaries = list(self.site_packages.glob("mortar/**/*.so*"))
         assert binaries
-        return set().union(*map(libraries_needed_by, binaries)) - SYSTEM_LIBRARIES
+        bundled = {binary.name.partition(".so")[0] for binary in binaries}
+        return set().union(*map(libraries_needed_by, binaries)) - SYSTEM_LIBRARIES - bundled
+
+    def loaded_tbb(self):
+        """The files of oneTBB that are in a process that has imported mortar."""
+        script = "import mortar; print(open('/proc/self/maps').read())"
+        return {Path(word) for word in self.run("python", "-c", script).split() if "libtbb" in word}

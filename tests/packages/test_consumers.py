@@ -1,8 +1,11 @@
 """The documentation's C and C++ programs, built by each route that it describes."""
 
+import json
+import platform
 import re
 import shlex
 import shutil
+import tarfile
 
 import pytest
 from commands import CHECKOUT, libraries_needed_by, run
@@ -81,8 +84,32 @@ def test_add_subdirectory(linkage, programs, source):
     assert not (build / "mortar/tests").exists()
 
 
+def configure_without_highway(source, build, *options, fails=False):
+    hidden = [f"-DCMAKE_FIND_ROOT_PATH={build}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
+    options = ["-DMORTAR_GPU=none", *hidden, *options]
+    return run(*CONFIGURE, "-S", source, "-B", build, *options, fails=fails)
+
+
 def test_a_build_without_highway_stops_and_says_how_to_get_it(source, tmp_path):
-    hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
-    error = run(*CONFIGURE, "-S", source, "-B", tmp_path, "-DMORTAR_GPU=none", *hidden, fails=True)
+    error = configure_without_highway(source, tmp_path, fails=True)
     assert "Highway" in error
     assert "libhwy-dev" in error
+
+
+def test_highway_is_fetched_from_an_archive(source, tmp_path):
+    archive, build = tmp_path / "highway.tar", tmp_path / "build"
+    with tarfile.open(archive, "w") as tar:
+        tar.add("/usr/include/hwy", "highway/hwy")
+    fetch = ["-DMORTAR_FETCH_HIGHWAY=ON", f"-DMORTAR_HIGHWAY_ARCHIVE={archive}"]
+    configure_without_highway(source, build, *fetch)
+    units = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+    isa = "avx2" if platform.machine() == "x86_64" else "neon"
+    command = next(unit["command"] for unit in units if f"/units/{isa}/" in unit["file"])
+    headers = run(*shlex.split(command), "-M", "-MF", "-", cwd=build).split()
+    assert str(build / "_deps/highway-src/hwy/highway.h") in headers
+    assert not [header for header in headers if header.startswith("/usr/include/hwy")]
+
+
+def test_a_build_without_onetbb_stops_and_says_how_to_get_it(source, tmp_path):
+    hidden = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY"]
+    assert "libtbb-dev" in run(*CONFIGURE, "-S", source, "-B", tmp_path, *hidden, fails=True)

@@ -1,6 +1,7 @@
 """Installs that download gigabytes, or that build everything once more."""
 
 import importlib.metadata
+import platform
 import shutil
 
 import pytest
@@ -29,6 +30,19 @@ def test_pip_builds_and_installs(origin, sdist, tmp_path):
     environment.borrow_torch()
     _, backend = environment.run_main_job()
     assert backend == "none"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Intel builds oneTBB for x86-64 only")
+def test_pip_brings_onetbb_where_the_system_has_none(sdist, tmp_path):
+    environment = Environment(tmp_path / "venv", pip=True)
+    hidden = "-DCMAKE_IGNORE_PREFIX_PATH=/;/usr"
+    options = f"-DMORTAR_GPU=none -DMORTAR_ISAS= -DMORTAR_HIGHWAY_INCLUDE_DIR=/usr/include {hidden}"
+    run(environment.python, "-m", "pip", "install", "--no-cache-dir", sdist, CMAKE_ARGS=options)
+    (library,) = environment.loaded_tbb()
+    assert "Intel" in library.with_name("LICENSE.txt").read_text(encoding="utf-8")
+    assert environment.foreign_libraries() == set()
+    environment.borrow_torch()
+    environment.run_main_job()
 
 
 def test_with_nvcc_the_wheel_has_cuda_yet_needs_no_toolkit(build_wheel, tmp_path):

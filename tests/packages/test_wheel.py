@@ -23,6 +23,12 @@ def test_links_no_highway_cuda_or_pytorch(installed):
     assert installed.foreign_libraries() == set()
 
 
+def test_loads_its_own_onetbb_and_carries_the_licence(installed):
+    folder = installed.site_packages.resolve() / "mortar/tbb"
+    assert installed.loaded_tbb() == {folder / "libtbb.so.12"}
+    assert "Apache" in (folder / "copyright").read_text(encoding="utf-8")
+
+
 def test_works_with_nothing_else_installed(installed, wheel):
     facts = [" ".join(line.split()) for line in installed.run("mortar", "info").splitlines()]
     version = wheel.name.split("-")[1]
