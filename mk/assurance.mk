@@ -36,26 +36,31 @@ ADDRESS_FLAGS := -O1 -g1 -fsanitize=address$(comma)undefined -fno-sanitize-recov
                  -mllvm -asan-stack-dynamic-alloca=0
 SANITIZED := -DMORTAR_TESTS=ON -DCMAKE_CXX_COMPILER=clang++-19
 
-# OpenMP's runtime trips the thread sanitizer, so that run gives mortar the tests' own pool.
+# The thread sanitizer cannot see inside oneTBB, so that run gives mortar the tests' own pool.
 sanitize: configure ## Run the tests under the address, undefined-behaviour and thread sanitizers
 	@scripts/need-packages clang-19 libclang-rt-19-dev libomp-19-dev llvm-19
 	$(call build_variant,asan,mortar_tests,$(SANITIZED) -DCMAKE_CXX_FLAGS="$(ADDRESS_FLAGS)")
-	OMP_WAIT_POLICY=passive build/asan/tests/cpp/mortar_tests --gtest_brief=1 --gtest_filter='-OnGpu*'
+	build/asan/tests/cpp/mortar_tests --gtest_brief=1 --gtest_filter='-OnGpu*'
 	MORTAR_ISA=scalar build/asan/tests/cpp/mortar_tests --gtest_brief=1 --gtest_filter='Properties.*'
 	$(call build_variant,tsan,mortar_tests,$(SANITIZED) -DMORTAR_ISAS= \
 	  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=thread")
 	OMP_NUM_THREADS=1 build/tsan/tests/cpp/mortar_tests --gtest_brief=1 \
 	  --gtest_filter='ManyCallers.*:OnCpu.ASuppliedPool*'
 
+ARM_TBB := .deps/tbb-arm64
 ARM_CXX := aarch64-linux-gnu-g++
-ON_ARM := OMP_WAIT_POLICY=passive qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=build/arm
+ON_ARM := qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=build/arm
+
+$(ARM_TBB):
+	@scripts/unpack-packages $@ arm64 $(TBB_PACKAGES)
 
 # Highway's headers are copied out, since the host's /usr/include would hide the target's.
-test-arm: ## Check the golden hashes on NEON, under QEMU
+test-arm: $(ARM_TBB) ## Check the golden hashes on NEON, under QEMU
 	scripts/need-packages cmake ninja-build libhwy-dev g++-aarch64-linux-gnu qemu-user
 	mkdir -p build/arm/include && cp -pR /usr/include/hwy build/arm/include
 	$(call build_variant,arm,mortar,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	  -DCMAKE_CXX_COMPILER=$(ARM_CXX) -DCMAKE_CXX_FLAGS=-O2 \
+	  -DCMAKE_PREFIX_PATH=$(abspath $(ARM_TBB))/usr \
 	  -DMORTAR_HIGHWAY_INCLUDE_DIR=$(CURDIR)/build/arm/include)
 	$(ARM_CXX) -std=c++20 -O1 -ffp-contract=off -Iinclude -Itests -Itests/cpp tests/reference/*.cc \
 	  tests/cpp/support/*.cc tests/cpp/golden.cc -Lbuild/arm -lmortar -o build/arm/mortar_golden

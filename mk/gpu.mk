@@ -12,9 +12,7 @@ GPU_OPTIONS = -G Ninja -DMORTAR_ISAS= -DMORTAR_GPU_ARCHITECTURES='$(ARCH)'
 GPU_DEPS := .deps/gpu
 GPU_PYTHON ?= $(firstword $(wildcard $(abspath $(VENV))/bin/python) python3)
 
-# $(call need_program,name,what to say after "it is missing")
-need_program = command -v $(1) >/dev/null || { echo "make $@ needs $(1), $(2)." >&2; exit 1; }
-need_nvcc = $(call need_program,nvcc,from the CUDA toolkit)
+CUDA_TOOLKIT = scripts/need-nvcc $(VENV)/bin/python
 # $(call from_conda,packages) installs them in the target's folder.
 from_conda = $(call need_program,micromamba,to fetch $(1) from conda-forge); \
   echo "Installing $(1) from conda-forge into $@."; \
@@ -22,11 +20,11 @@ from_conda = $(call need_program,micromamba,to fetch $(1) from conda-forge); \
     --channel conda-forge $(1) || { rm -rf $@; exit 1; }
 
 # An empty CUDA_VISIBLE_DEVICES hides any GPU, so that the CPU is checked alike everywhere.
-cuda: ## Compile the CUDA back end and its tests; ARCH=all for every architecture
-	@$(need_nvcc)
+cuda: | $(VENV)/bin/python ## Compile the CUDA back end and its tests; ARCH=all for every architecture
+	@$(CUDA_TOOLKIT) >/dev/null || $(call cannot_run,needs nvcc and could not install it from PyPI)
 	@scripts/need-packages $(BUILD_PACKAGES) ccache libgtest-dev libboost-context-dev
-	cmake -S . -B build/cuda $(GPU_OPTIONS) -DMORTAR_GPU=cuda -DMORTAR_FORBID_SPILLS=ON \
-	  -DMORTAR_TESTS=ON
+	PATH="$$PATH:$$($(CUDA_TOOLKIT))/bin" cmake -S . -B build/cuda $(GPU_OPTIONS) -DMORTAR_GPU=cuda \
+	  -DMORTAR_FORBID_SPILLS=ON -DMORTAR_TESTS=ON
 	cmake --build build/cuda --target mortar_golden mortar_tests
 	CUDA_VISIBLE_DEVICES= build/cuda/tests/cpp/mortar_golden $(GOLDEN_HASHES)
 
@@ -47,27 +45,35 @@ test-sass: $(DISASSEMBLER) ## Run the tests on nvcc's sm_90 code in an interpret
 	$(SASS_TESTS)/mortar_sass_costs
 
 ifneq ($(wildcard /opt/rocm/bin/amdclang++),)
-HIP_OPTIONS := -DCMAKE_CXX_COMPILER=/opt/rocm/bin/amdclang++
+HIP_COMPILER := /opt/rocm/bin/amdclang++
 else
-# Debian has the compiler and HIP's headers, but its device libraries predate gfx942 and RDNA 3.
-HIP_PACKAGES := clang-19 clang-tools-19 lld-19 libomp-19-dev libamdhip64-dev
+HIP_COMPILER := clang++-19
+HIP_PACKAGES := clang-19 clang-tools-19 lld-19 libomp-19-dev libamdhip64-dev rocm-device-libs
+# Debian has all that gfx90a needs, but its device libraries predate gfx942 and RDNA 3.
+ifeq ($(filter-out gfx90a,$(ARCH)),)
+hip: ARCH = gfx90a
+HIP_BITCODE = $$(dirname "$$(dpkg-query --listfiles rocm-device-libs | grep /ockl.bc)")
+else
 HIP_DEVICE_LIBS := .deps/rocm-device-libs
-HIP_OPTIONS := -DCMAKE_CXX_COMPILER=clang++-19 -DMORTAR_ROCM=/usr \
-               -DMORTAR_ROCM_DEVICE_LIBS=$(abspath $(HIP_DEVICE_LIBS))/lib/amdgcn/bitcode
+HIP_BITCODE = $(abspath $(HIP_DEVICE_LIBS))/lib/amdgcn/bitcode
 
 $(HIP_DEVICE_LIBS):
 	@$(call from_conda,rocm-device-libs=6.4.3)
 endif
+HIP_OPTIONS = -DMORTAR_ROCM=/usr -DMORTAR_ROCM_DEVICE_LIBS=$(HIP_BITCODE)
+endif
 
 hip: $(HIP_DEVICE_LIBS) ## Compile the HIP back end; ARCH=all for every architecture
-	@scripts/need-packages $(BUILD_PACKAGES) ccache $(HIP_PACKAGES)
-	cmake -S . -B build/hip $(GPU_OPTIONS) -DMORTAR_GPU=hip -DMORTAR_FORBID_SPILLS=ON $(HIP_OPTIONS) \
-	  -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined
+	@test -z '$(HIP_PACKAGES)' || $(call need_program,apt-get,or ROCm in /opt/rocm)
+	@$(call need_tool,$(HIP_COMPILER),$(BUILD_PACKAGES) ccache $(HIP_PACKAGES))
+	cmake -S . -B build/hip $(GPU_OPTIONS) -DMORTAR_GPU=hip -DMORTAR_FORBID_SPILLS=ON \
+	  -DCMAKE_CXX_COMPILER=$(HIP_COMPILER) $(HIP_OPTIONS) -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--no-undefined
 	cmake --build build/hip --target mortar
 
 gpu-deps: $(VENV)/ready ## Gather into .deps/gpu what test-gpu needs on an offline machine
-	@scripts/need-packages libhwy-dev googletest
 	rm -rf $(GPU_DEPS)
+	scripts/unpack-packages $(GPU_DEPS) "$$(dpkg --print-architecture)" $(TBB_PACKAGES)
+	@scripts/need-packages libhwy-dev googletest
 	mkdir -p $(GPU_DEPS)/include
 	cp -pR /usr/include/hwy $(GPU_DEPS)/include
 	cp -pR /usr/src/googletest $(GPU_DEPS)
@@ -81,12 +87,13 @@ BENCH_ARGS ?= --tokens 1 64 8192 --rounds 3
 .PHONY: build-gpu
 # The Python package is copied, so that the extension in python/ stays the CPU's.
 build-gpu:
-	@$(need_nvcc)
+	@$(call need_program,nvcc,from the CUDA toolkit)
 	@test -d $(GPU_DEPS) || { echo "Run \`make gpu-deps\` first, on any machine." >&2; exit 1; }
 	cmake -S . -B build/gpu $(filter-out -G Ninja,$(GPU_OPTIONS)) -DMORTAR_GPU=cuda \
 	  -DMORTAR_TESTS=ON -DMORTAR_SIMULATOR=OFF -DMORTAR_PYTHON=ON \
 	  -DPython_EXECUTABLE="$$(command -v $(GPU_PYTHON))" \
 	  -DMORTAR_HIGHWAY_INCLUDE_DIR=$(abspath $(GPU_DEPS))/include \
+	  -DCMAKE_PREFIX_PATH=$(abspath $(GPU_DEPS))/usr \
 	  -DMORTAR_GOOGLETEST_SOURCE_DIR=$(abspath $(GPU_DEPS))/googletest
 	cmake --build build/gpu --parallel $$(nproc) --target mortar_golden mortar_tests mortar_python
 	rm -rf build/gpu/python

@@ -26,13 +26,15 @@ check() {
     -I"$PWD/tests/cpp" -I"$folder" || status=1
 }
 
-# check_with HEADER_FOLDER GROUP FILE: for a file that needs an optional library.
+# check_with HEADER_FOLDER GROUP 'FLAGS' FILE...: for files that need an optional library.
 check_with() {
-  if [ -d "$1" ]; then
-    check "$2" "-fopenmp -isystem $1" "$3"
-  else
-    echo "clang-tidy: $3 is skipped, since $1 is missing"
-    echo "$3" >>"$folder/checked"
+  headers=$1 group=$2 flags=$3
+  shift 3
+  if [ -d "$headers" ]; then
+    check "$group" "$flags -isystem $headers" "$@"
+  elif [ "${only:-$group}" = "$group" ]; then
+    echo "SKIPPED clang-tidy's group $group, since $headers is missing"
+    printf '%s\n' "$@" >>"$folder/checked"
   fi
 }
 
@@ -65,7 +67,7 @@ fi
 check_kernels gpu gpu gpu "$simulated"
 check hip '-x hip --cuda-host-only -nogpulib --rocm-path=/usr' src/gpu/*.cu
 check simulator "$simulated" tests/gpu_sim/*.cc
-check reference -fopenmp tests/reference/*.cc examples/demo/*.cc
+check reference '' tests/reference/*.cc examples/demo/*.cc
 check support '' tests/cpp/support/*.cc tests/cpp/golden.cc
 check tests -fopenmp $(but 'golden|heap|cuda_test' tests/cpp/*.cc)
 check heap '' tests/cpp/heap.cc
@@ -73,9 +75,9 @@ check c-tests '' tests/c/*.cc
 check fuzz '' tests/fuzz/*.cc
 check bench -fopenmp $(but 'c_calls|onednn' bench/*.cc)
 check bench-c '' bench/c_calls.cc
-check_with .deps/onednn/include onednn bench/onednn.cc
-check_with "$cuda" cuda-tests tests/cpp/cuda_test.cc
-check sass "-DMORTAR_BACKEND=gpu -isystem $cuda" tests/sass/*.cc
+check_with .deps/onednn/include onednn -fopenmp bench/onednn.cc
+check_with "$cuda" cuda-tests '' tests/cpp/cuda_test.cc
+check_with "$cuda" sass -DMORTAR_BACKEND=gpu tests/sass/*.cc
 
 if [ -n "$only" ]; then
   grep -q / "$folder/checked" || { echo "there is no group called $only"; status=1; }
