@@ -1,0 +1,235 @@
+"""The table of operators. Run `make generate` after changing it.
+
+Everything that only forwards or lists an operator is generated from its row, and the tests and
+tools build their calls from its shapes. `_kinds.py` explains the words. These modules and
+`_bundles.py` are plain data, and import nothing else of mortar.
+"""
+
+import math
+from dataclasses import replace
+
+from mortar._bundles import (
+    EPS,
+    FORMAT,
+    KV_CACHE,
+    PADDED,
+    ROUNDING,
+    SEQUENCES,
+    SLOTS,
+    WEIGHT_OFFSET,
+    quantized,
+    residual,
+    rope,
+)
+from mortar._kinds import (
+    FLOATS,
+    FP8,
+    GATE,
+    HANDOFF,
+    NORM,
+    RESIDUAL,
+    ROPE,
+    Bundle,
+    Choice,
+    Enum,
+    Flag,
+    Number,
+    NumberOrTensor,
+    Operator,
+    Tensor,
+    bias,
+    indices,
+    like,
+    options,
+    output,
+    output_like,
+    weight,
+)
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def add(operator: Operator) -> Operator:
+    OPERATORS[operator.name] = operator
+    return operator
+
+
+def add_quantizing(operator: Operator, plan: str, unit: str = "") -> None:
+    """Adds NAME_quantize, which has the codes and scales of the operator's output in its place."""
+    fused = replace(
+        operator,
+        name=operator.name + "_quantize",
+        plans=(plan,),
+        unit=unit,
+        rounding=operator.rounding | HANDOFF,
+        outputs=(quantized("out", operator.tensors[0]),),
+    )
+    add(fused)
+
+
+# fmt: off
+
+# Quantisation
+
+X = Tensor("x", "... D")
+VALUES = output("out", "... D")
+ROW = {"D": 512}
+
+add(Operator(
+    name="quantize", family="quantize", fusion="quantize", plans=("QuantizePlan",), sizes=ROW,
+    inputs=(X,),
+    outputs=(quantized("out", X),),
+))
+add(Operator(
+    name="dequantize", family="quantize", fusion="quantize", plans=("DequantizePlan",), sizes=ROW,
+    inputs=(quantized("x", VALUES, written=False),),
+    outputs=(VALUES,),
+))
+
+# Norms
+
+RMS_NORM = add(Operator(
+    name="rms_norm", family="norm", fusion="norm", plans=("RmsNormPlan",),
+    rounding=NORM | RESIDUAL, sizes=ROW,
+    inputs=(X, weight("weight")),
+    options=options("RmsNormOptions", EPS, WEIGHT_OFFSET, residual(X), ROUNDING),
+    outputs=(output_like(X),),
+))
+LAYER_NORM = add(Operator(
+    name="layer_norm", family="norm", fusion="norm", plans=("LayerNormPlan",),
+    rounding=RESIDUAL, sizes=ROW,
+    inputs=(X, weight("weight"), bias("bias")),
+    options=options("LayerNormOptions", EPS, residual(X), ROUNDING),
+    outputs=(output_like(X),),
+))
+add_quantizing(RMS_NORM, "RmsNormQuantizePlan", unit="quantizing")
+add_quantizing(LAYER_NORM, "LayerNormQuantizePlan", unit="quantizing")
+
+# Gated activations
+
+ACTIVATION = Enum("Activation", ("silu", "gelu", "gelu_tanh", "relu2"))
+
+GATED_ACTIVATION = add(Operator(
+    name="gated_activation", family="activation", fusion="gate", plans=("GatePlan",),
+    rounding=GATE, sizes=ROW,
+    inputs=(
+        Tensor("gate", "... D", interleaves=True),
+        Tensor("up", "... D", ("gate", *FLOATS), interleaves=True),
+        Choice("activation", ACTIVATION),
+    ),
+    options=options(
+        "GateOptions",
+        Number("limit", math.inf, samples=(3.0, 7.0, 0.3), nullable=True, doc="0 means none."),
+        Number("alpha", 1.0, samples=(1.702,), needs="activation=silu"),
+        Number("up_bias", 0.0, samples=(1.0,)),
+        indices("counts", "N", optional=True),  # For [N, rows, D] only: N experts.
+        ROUNDING,
+    ),
+    outputs=(output("out", "... D", ("gate", *FLOATS), may_alias=("gate", "up")),),
+))
+add_quantizing(GATED_ACTIVATION, "GateQuantizePlan")
+
+# RoPE
+
+Q = Tensor("q", "S? N Hq D")
+K = Tensor("k", "S? N H D", ("q",), optional=True)
+QK_OPTIONS = options("QkNormOptions", EPS, WEIGHT_OFFSET, ROUNDING)
+HEAD = {"D": 128}
+
+add(Operator(
+    name="apply_rope", family="rope", fusion="qk", plans=("QkPlan",), rounding=ROPE, sizes=HEAD,
+    inputs=(Q, K, *rope(Q, "S? N")),
+    options=options("RopeOptions", ROUNDING),
+    outputs=(output_like(Q, "q_out"), output_like(K, "k_out")),
+))
+add(Operator(
+    name="qk_norm_rope", family="rope", fusion="qk", plans=("QkPlan",),
+    rounding=NORM | ROPE | HANDOFF, sizes=HEAD,
+    inputs=(Q, K, weight("q_weight"), replace(weight("k_weight"), needs="k"), *rope(Q, "S? N")),
+    options=QK_OPTIONS,
+    outputs=(output_like(Q, "q_out"), output_like(K, "k_out")),
+))
+
+# Paged KV caches
+
+Q = Tensor("q", "N Hq D")
+K = Tensor("k", "N H D", ("q",))
+V = Tensor("v", "N H Dv", ("k",))
+HEADS = {"D": 128, "Dv": 128}
+
+add(Operator(
+    name="write_kv_cache", family="kv_cache", fusion="kv_cache", plans=("KvWritePlan",),
+    sizes=HEADS,
+    inputs=(replace(K, types=FLOATS), V, KV_CACHE, SLOTS),
+))
+add(Operator(
+    name="qk_norm_rope_cache", family="kv_cache", fusion="qk", plans=("QkPlan",),
+    rounding=NORM | ROPE | HANDOFF, sizes=HEADS,
+    inputs=(Q, K, V, weight("q_weight"), weight("k_weight"), *rope(Q), KV_CACHE, SLOTS),
+    options=QK_OPTIONS,
+    outputs=(output_like(Q), output_like(K, "k_out", optional=True, returned=False)),
+))
+add(Operator(
+    name="gather_kv_cache", family="kv_cache", fusion="kv_cache", plans=("GatherPlan",),
+    sizes=HEAD,
+    # A u8 cache is FlashMLA's: 656 bytes a slot, for D = 576.
+    inputs=(Tensor("cache", "blocks B H? D", ("out", *FP8, "u8"), "cache"), SEQUENCES),
+    options=(NumberOrTensor("scale", "H?"),),
+    outputs=(output("out", "N H? D"),),
+))
+
+# DeepSeek
+
+K_ROPE = Tensor("k_rope", "N 1? Dv", ("latent",))
+
+add(Operator(
+    name="mla_norm_rope_cache", family="deepseek", fusion="mla", plans=("MlaPlan",),
+    rounding=NORM | ROPE | HANDOFF, sizes={"D": 512, "Dv": 64},
+    inputs=(
+        Tensor("latent", "N 1? D"), K_ROPE, weight("weight"), *rope(K_ROPE, optional=True),
+        Tensor("cache", "blocks B 1? D+Dv", ("latent", *FP8, "u8"), "cache", written=True), SLOTS,
+    ),
+    options=options(
+        "MlaOptions", EPS, NumberOrTensor("scale"), ROUNDING,
+        Flag("pow2", True, appended=True, doc="Leaves FlashMLA's scales as they are."), PADDED,
+    ),
+))
+
+INDEXER_CODES = ("e4m3", "e4m3fnuz")  # As `format` says.
+INDEXER_CACHE = Tensor("cache", "blocks B D+4", ("u8",), "indexer_cache", written=True)
+INDEXER_FORMAT = Bundle("format", "IndexerFormat", (
+    Choice("format", FORMAT, "e4m3", among=INDEXER_CODES),
+    Flag("pow2", True, doc="Leaves scales as they are, not raised to powers of two."),
+    Flag("preshuffle"),
+    PADDED,
+))
+
+add(Operator(
+    name="indexer_rope_quantize_cache", family="deepseek", fusion="indexer",
+    plans=("IndexerPlan",), rounding=ROPE | HANDOFF, sizes=HEAD,
+    inputs=(
+        Q, like(Q, "k", shape="N D"), Tensor("head_weights", "N Hq", ("q", *FLOATS)),
+        weight("k_weight"), bias("k_bias"), *rope(Q), INDEXER_CACHE, SLOTS,
+    ),
+    options=options(
+        "IndexerOptions", EPS, Number("weights_scale", samples=(0.011,), c_after="head_weights"),
+        replace(INDEXER_FORMAT, name="cache_format"), Flag("hadamard"), ROUNDING,
+    ),
+    outputs=(
+        output("q_codes", "N Hq D", INDEXER_CODES, holds="codes"),
+        output("weights", "N Hq", ("f32",)),
+    ),
+))
+add(Operator(
+    name="write_indexer_cache", family="deepseek", fusion="indexer", plans=("IndexerWritePlan",),
+    sizes=HEAD,
+    inputs=(Tensor("k", "N D"), INDEXER_CACHE, SLOTS),
+    options=(INDEXER_FORMAT,),
+))
+add(Operator(
+    name="gather_indexer_cache", family="deepseek", fusion="indexer",
+    plans=("IndexerGatherPlan",), sizes=HEAD,
+    inputs=(replace(INDEXER_CACHE, written=False), SEQUENCES),
+    options=(INDEXER_FORMAT.without("pow2", "padded"),),
+    outputs=(output("codes", "N D", INDEXER_CODES, holds="codes"), output("scales", "N", ("f32",))),
+))
