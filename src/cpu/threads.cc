@@ -3,7 +3,6 @@
 #include "cpu/threads.hpp"
 
 #include <omp.h>
-#include <oneapi/tbb/blocked_range.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/partitioner.h>
@@ -14,8 +13,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <forward_list>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 namespace mortar::cpu {
@@ -80,6 +81,35 @@ class BorrowedArena {
   Entry& entry_;
 };
 
+/// One call's tasks. A caller with none left spins until the workers' end, for up to twice as long
+/// as its own took. oneTBB would yield, and a busy neighbour would keep the core for a time slice.
+class Tasks {
+ public:
+  Tasks(int64_t count, TaskRange run, void* closure)
+      : count_(count), run_(run), closure_(closure) {}
+
+  void run(int64_t task) {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    ++begun_;
+    run_(task, task + 1, closure_);
+    ++ended_;
+    if (std::this_thread::get_id() != caller_ || begun_ < count_) return;
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point deadline = now + 2 * (now - start);
+    while (ended_ < count_ && Clock::now() < deadline) {
+    }
+  }
+
+ private:
+  int64_t count_;
+  TaskRange run_;
+  void* closure_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<int64_t> begun_ = 0;
+  std::atomic<int64_t> ended_ = 0;
+};
+
 }  // namespace
 
 int usable_threads(const Context& context) {
@@ -101,12 +131,12 @@ void share_tasks(int64_t tasks, TaskRange run, void* closure, const Context& con
     run(0, tasks, closure);
     return;
   }
+  Tasks all(tasks, run, closure);
   BorrowedArena(threads)->execute([&] {
     // Isolated, so that cancelling the caller's own tasks cannot leave rows unwritten.
     tbb::task_group_context group(tbb::task_group_context::isolated);
-    using Range = tbb::blocked_range<int64_t>;
-    const auto body = [&](const Range& range) { run(range.begin(), range.end(), closure); };
-    tbb::parallel_for(Range(0, tasks), body, tbb::simple_partitioner(), group);
+    const auto body = [&](int64_t task) { all.run(task); };
+    tbb::parallel_for(int64_t{0}, tasks, body, tbb::simple_partitioner(), group);
   });
 }
 
