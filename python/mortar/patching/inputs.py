@@ -14,6 +14,7 @@ import mortar
 _DTYPES = (torch.bfloat16, torch.float32, torch.float16)
 _HAS_GPU_BACKEND = mortar.gpu_backend() != "none"
 _MAX_RANK = 4
+_PLAIN = (Tensor, nn.Parameter)
 
 
 def has_kernels(x: Tensor) -> bool:
@@ -22,11 +23,9 @@ def has_kernels(x: Tensor) -> bool:
 
 
 def takes(x: Any) -> bool:
-    """Whether `x` is a plain, dense tensor that has kernels. torch.export passes stand-ins."""
-    cls = type(x)
-    plain = cls is Tensor or cls is nn.Parameter
+    """Whether `x` is a plain, dense tensor that has kernels."""
     return (
-        (plain or (torch.compiler.is_exporting() and isinstance(x, Tensor)))
+        (type(x) in _PLAIN or _is_exported(x))
         and has_kernels(x)
         and x.layout is torch.strided
         and not x.is_nested
@@ -34,19 +33,35 @@ def takes(x: Any) -> bool:
     )
 
 
+def _is_exported(x: object) -> bool:
+    """torch.export runs a model on subclasses that stand for plain tensors."""
+    return torch.compiler.is_exporting() and isinstance(x, Tensor)
+
+
+def _is_like(y: Any, x: Tensor) -> bool:
+    """`takes` for a second operand, less what its shape or the kernel's refusal will settle."""
+    plain = type(y) in _PLAIN or _is_exported(y)
+    return plain and y.dtype == x.dtype and y.layout is torch.strided
+
+
 def takes_pair(x: Any, y: Any) -> bool:
     """Whether both are taken, and combine with no broadcast or promotion."""
-    return takes(x) and takes(y) and x.dtype == y.dtype and x.shape == y.shape
+    return takes(x) and _is_like(y, x) and x.shape == y.shape
 
 
 def takes_parameter(parameter: Any, x: Tensor) -> bool:
     """Whether `parameter` has one entry for each column of `x`."""
-    return takes(parameter) and parameter.shape == (x.shape[-1],) and parameter.is_contiguous()
+    return (
+        (type(parameter) in _PLAIN or _is_exported(parameter))
+        and parameter.dtype in _DTYPES
+        and parameter.shape == (x.shape[-1],)
+        and parameter.is_contiguous()
+    )
 
 
 def takes_heads(q: Any, k: Any, table: Tensor, heads_axis: int) -> bool:
     """Whether q and k differ only in their heads, and `table` has a row for each token."""
-    if not (takes(q) and takes(k) and q.dtype == k.dtype):
+    if not (takes(q) and _is_like(k, q)):
         return False
     q_shape, k_shape, rows = q.shape, k.shape, table.shape
     tokens_axis = 3 - heads_axis
