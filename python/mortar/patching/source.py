@@ -44,7 +44,7 @@ def _definitions(text: str) -> dict[CodeType, ast.FunctionDef]:
     except (SyntaxError, ValueError):
         return {}
     by_start = {
-        (node.name, min(part.lineno for part in (node, *node.decorator_list))): node
+        (node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno): node
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef)
     }
