@@ -41,7 +41,10 @@ macro(mortar_cpu_path isa)
   if("${isa}" STREQUAL "scalar" OR "${isa}" IN_LIST MORTAR_ISAS)
     mortar_kernel_units(units ${isa} cpu/backend.hpp cc)
     mortar_internal_objects(mortar_${isa} ${units})
-    target_compile_options(mortar_${isa} PRIVATE ${ARGN} ${MORTAR_CPU_INLINING})
+    target_compile_options(mortar_${isa} PRIVATE ${ARGN})
+    if(NOT "${isa}" STREQUAL "scalar")  # There it would take most of the build's time.
+      target_compile_options(mortar_${isa} PRIVATE ${MORTAR_CPU_INLINING})
+    endif()
     # Highway's debug assertions would need its library at run time.
     target_compile_definitions(mortar_${isa} PRIVATE HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
                                                      HWY_IS_DEBUG_BUILD=0)

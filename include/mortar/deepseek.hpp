@@ -18,6 +18,10 @@ struct MlaOptions {
   float eps = kRequired;
   Scale scale;  ///< One value; for an FP8 cache only.
   Rounding rounding = Rounding::staged;
+  /// FlashMLA's scales are max(amax / 448, 1e-4), raised to a power of two, since its Blackwell
+  /// kernels read only their exponents. Without this they are amax / 448, as SGLang writes them.
+  bool pow2 = true;
+  bool padded = false;  ///< As KvCache's.
 };
 
 /// Writes rms_norm(latent), then the rotated k_rope, to each token's slot of an MLA cache.
@@ -37,6 +41,7 @@ struct IndexerFormat {
   Format format = Format::e4m3;  ///< Or e4m3fnuz.
   bool pow2 = true;              ///< Scales are powers of two.
   bool preshuffle = false;       ///< Codes lie in 16 x 16 tiles; B and D are multiples of 16.
+  bool padded = false;           ///< For writes; as KvCache's.
 };
 
 struct IndexerOptions {

@@ -18,6 +18,7 @@ struct KvCache {
   MutableView v;
   Scale k_scale;
   Scale v_scale;
+  bool padded = false;  ///< Allows fewer slots than tokens; the later tokens are padding.
 };
 
 /// Whole sequences in a paged cache, laid end to end by a gather.
@@ -28,8 +29,9 @@ struct Sequences {
 
 /// Writes k [N, H, D] and v [N, H, Dv] to their slots.
 ///
-/// `slots` is i32 or i64, with at most N entries. A token with a negative slot, or with none, is
-/// padding and writes nothing. If tokens share a slot, its content is unspecified.
+/// `slots` is i32 or i64, with N entries unless the cache is `padded`. A token with a negative
+/// slot, or with none, is padding and writes nothing. If tokens share a slot, its content is
+/// unspecified.
 MORTAR_EXPORT void write_kv_cache(const View& k, const View& v, const KvCache& cache,
                                   const View& slots, const Context& context = {});
 

@@ -289,6 +289,7 @@ typedef struct mortar_kv_cache {
   mortar_view v;
   mortar_scale k_scale;
   mortar_scale v_scale;
+  bool padded;
 } mortar_kv_cache;
 
 typedef struct mortar_sequences {
@@ -315,12 +316,15 @@ mortar_status mortar_gather_kv_cache(const mortar_view* cache, const mortar_sequ
 typedef struct mortar_mla_options {
   mortar_scale scale;
   mortar_rounding rounding;
+  bool no_pow2;  ///< Leaves FlashMLA's scales as they are, not raised to powers of two.
+  bool padded;
 } mortar_mla_options;
 
 typedef struct mortar_indexer_format {
   mortar_format format;
   bool no_pow2;  ///< Leaves scales as they are, not raised to powers of two.
   bool preshuffle;
+  bool padded;
 } mortar_indexer_format;
 
 typedef struct mortar_indexer_options {

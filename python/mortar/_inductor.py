@@ -69,7 +69,7 @@ def _write_in_two_calls(operator: Any, arguments: dict[str, Any]) -> None:
     operator(*_without("v", arguments).values())
     write = torch.ops.mortar.write_kv_cache.default
     rest = _without("k", arguments)
-    write(*(rest[argument.name] for argument in write._schema.arguments))
+    write(*(rest[each.name] for each in write._schema.arguments if each.name in rest))
 
 
 def call(operator: Any, arguments: dict[str, Any], outputs: list[str]) -> None:

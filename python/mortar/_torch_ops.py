@@ -50,7 +50,7 @@ def _autograd_kernel(name: str, operator: Any) -> Callable[..., None]:
     outputs = [argument.name for argument in operator._schema.arguments if argument.is_write]
 
     def kernel(*arguments: Any) -> None:
-        named = dict(zip(names, arguments, strict=True))
+        named = dict(zip(names, arguments, strict=False))
         written = [named[output] for output in outputs if named[output] is not None]
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
@@ -77,7 +77,7 @@ def _fake_kernel(name: str, operator: Any) -> Callable[..., None]:
         # One meta tensor sends the whole call here, which would leave real outputs unwritten.
         (first, device), *others = (
             (argument, value.device)
-            for argument, value in zip(names, arguments, strict=True)
+            for argument, value in zip(names, arguments, strict=False)
             if isinstance(value, torch.Tensor)
         )
         for argument, other in others:

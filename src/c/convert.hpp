@@ -123,7 +123,8 @@ inline KvCache to_cpp(const mortar_kv_cache& from) {
   return {.k = to_cpp(from.k),
           .v = to_cpp(from.v),
           .k_scale = to_cpp(from.k_scale),
-          .v_scale = to_cpp(from.v_scale)};
+          .v_scale = to_cpp(from.v_scale),
+          .padded = from.padded};
 }
 
 inline Sequences to_cpp(const mortar_sequences& from) {
@@ -132,13 +133,18 @@ inline Sequences to_cpp(const mortar_sequences& from) {
 }
 
 inline MlaOptions to_cpp(const mortar_mla_options& from, float eps) {
-  return {.eps = eps, .scale = to_cpp(from.scale), .rounding = to_rounding(from.rounding)};
+  return {.eps = eps,
+          .scale = to_cpp(from.scale),
+          .rounding = to_rounding(from.rounding),
+          .pow2 = !from.no_pow2,
+          .padded = from.padded};
 }
 
 inline IndexerFormat to_cpp(const mortar_indexer_format& from) {
   return {.format = static_cast<Format>(from.format),
           .pow2 = !from.no_pow2,
-          .preshuffle = from.preshuffle};
+          .preshuffle = from.preshuffle,
+          .padded = from.padded};
 }
 
 inline IndexerOptions to_cpp(const mortar_indexer_options& from, float eps, float weights_scale) {

@@ -56,6 +56,7 @@ inline Float max(Float a, Float b) { return hn::Max(a.raw, b.raw); }
 inline Mask operator<(Float a, Float b) { return {hn::Lt(a.raw, b.raw)}; }
 inline Mask operator==(Float a, Float b) { return {hn::Eq(a.raw, b.raw)}; }
 inline Float select(Mask m, Float yes, Float no) { return hn::IfThenElse(m.raw, yes.raw, no.raw); }
+inline bool all(Mask m) { return hn::AllTrue(FloatTag{}, m.raw); }
 
 inline Word operator+(Word a, Word b) { return hn::Add(a.raw, b.raw); }
 inline Word operator-(Word a, Word b) { return hn::Sub(a.raw, b.raw); }

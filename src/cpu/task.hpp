@@ -20,7 +20,7 @@ MORTAR_SHARED int64_t padded_width(int64_t width) { return (width + 47) / 16 * 1
 
 /// Enough for four rows of weights and tables, two tiles and their statistics.
 MORTAR_SHARED int64_t scratch_floats(int64_t width) {
-  return 6 * padded_width(width) + int64_t{2} * (kTileElements + 48 * kMaxTileRows) + 128;
+  return 6 * padded_width(width) + int64_t{2} * (kTileElements + 48 * kMaxTileRows) + 256;
 }
 
 /// One thread's share of a call.

@@ -114,8 +114,8 @@ class Tile : public Place, Arena {
   template <class Values, class Add>
   Float sum(const Values& values, const Add& add) const {
     Float totals[kSumLanes];
-    totals[0] = 0.0F;
-    for (int row = 0; row < rows_; ++row) {
+    int row = 0;
+    do {
       Pack total[kSumPacks];
       MORTAR_UNROLL
       for (Pack& pack : total) pack = splat<Pack>(0.0F);
@@ -138,7 +138,7 @@ class Tile : public Place, Arena {
         totals[2 * (row * kSumPacks + pack)] = total[pack].low;
         totals[2 * (row * kSumPacks + pack) + 1] = total[pack].high;
       }
-    }
+    } while (++row < rows_);
     return fold_lanes<kSumLanes>(totals, 2 * kSumPacks * rows_,
                                  [](Float a, Float b) { return a + b; });
   }

@@ -74,7 +74,7 @@ Slots lower_kv(Call& call, const Argument& k, const View& v_view, const KvCache&
   heads[1].in = v.rows();
   heads[1].cache = lower_cache(call, v_cache.rows(), "v_scale", cache.v_scale, count);
   parts[1] = heads_of(v);
-  return lower_slots(call, slots, k_cache, k->size(0));
+  return lower_slots(call, slots, k_cache, k->size(0), cache.padded);
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ void indexer_rope_quantize_cache(const View& q, const View& k, const View& head_
   plan.weights_scale = options.weights_scale;
   const Argument& blocks = call.output("cache", cache, DType::u8);
   plan.cache = lower_indexer_cache(call, blocks, width, format.preshuffle);
-  plan.slots = lower_slots(call, slots, blocks, tokens);
+  plan.slots = lower_slots(call, slots, blocks, tokens, format.padded);
   plan.grid = {.tokens = tokens,
                .parts = {{heads, width}, {1, width}},
                .dtype = q.dtype,
@@ -106,7 +106,7 @@ void write_indexer_cache(const View& k, const MutableView& cache, const View& sl
   plan.k = keys.single_rows();
   plan.cache = lower_indexer_cache(call, blocks, width, format.preshuffle);
   plan.quantiser = quantiser_for(call, format, width, kKeyFloor);
-  plan.slots = lower_slots(call, slots, blocks, k.size(0));
+  plan.slots = lower_slots(call, slots, blocks, k.size(0), format.padded);
   plan.grid = {.tokens = plan.slots.count,
                .parts = {{1, width}},
                .dtype = k.dtype,

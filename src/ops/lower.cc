@@ -56,9 +56,14 @@ GivenScale lower_scale(Call& call, const char* name, const Scale& scale, int64_t
   return given;
 }
 
-Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens) {
+Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens,
+                  bool padded) {
   const Argument& list = call.input("slots", slots, kIntegers).expect_rank(1, 1);
   if (list->size(0) > tokens) list.refuse_shape("at most " + std::to_string(tokens) + " entries");
+  if (list->size(0) < tokens && !padded) {
+    list.refuse_shape("an entry for each of the " + std::to_string(tokens) +
+                      " tokens; set padded if the later ones are padding");
+  }
   return {list.indices(),          list->size(0), cache->size(0) * cache->size(1),
           Divisor(cache->size(1)), true,          cache.span_bytes()};
 }

@@ -30,7 +30,8 @@ Rotation lower_rope(Call& call, const Rope& rope, const View& positions,
                     std::span<const int64_t> token_shape, int64_t head_width);
 
 /// `cache` is [blocks, B, ...].
-Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens);
+Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens,
+                  bool padded);
 void check_tokens(const Call& call, const Grid& grid, const Slots& slots,
                   const Positions& positions);
 SequenceTable lower_sequences(Call& call, const Sequences& sequences, const Argument& cache,

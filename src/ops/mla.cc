@@ -47,7 +47,8 @@ void mla_norm_rope_cache(const View& latent, const View& k_rope, const View& wei
     plan.parts[1].cache.rows = shifted(rows, int64_t{latent_width} * size_of(cache.dtype));
   }
   cut_by(plan.rotation, plan.parts[1]);
-  plan.slots = lower_slots(call, slots, slot, tokens);
+  plan.slots = lower_slots(call, slots, slot, tokens, options.padded);
+  plan.pow2 = options.pow2;
   plan.grid = {.tokens = plan.slots.count,
                .parts = {{1, latent_width}, {1, key_width}},
                .dtype = latent.dtype,

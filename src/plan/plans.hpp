@@ -133,6 +133,7 @@ struct MlaPlan : Plan {
   Rotation rotation;
   Slots slots;
   bool flash = false;
+  bool pow2 = true;
 };
 
 // FlashMLA's slot: e4m3 codes, an f32 scale for each group of them, then the rotated key in bf16.

@@ -70,6 +70,15 @@ bool Call::flag(const char* name) {
   return truth != 0;
 }
 
+bool Call::flag(const char* name, bool usual) {
+  if (position_ < arguments_.size()) return flag(name);
+  if (schema_ != nullptr) {
+    declare(name, "bool");
+    schema_->append(usual ? "=True" : "=False");
+  }
+  return usual;
+}
+
 std::array<int64_t, 3> Call::optional_triple(const char* name) {
   constexpr const char* kExpected = "None, or 3 integers that are not all 0";
   const Argument argument = next(name, "int[]?");

@@ -46,6 +46,8 @@ class Call {
   int64_t integer(const char* name);
   uint32_t bit_set(const char* name);
   bool flag(const char* name);
+  /// A last argument that callers may leave out, as the dispatcher does where it has its default.
+  bool flag(const char* name, bool usual);
   /// None is all zeros.
   std::array<int64_t, 3> optional_triple(const char* name);
 

@@ -230,8 +230,9 @@ void bind_qk_norm_rope(Call& call) {
 void bind_write_kv_cache(Call& call) {
   const View k = call.input("k");
   const View v = call.input("v");
-  const KvCache cache = read_kv_cache(call);
+  KvCache cache = read_kv_cache(call);
   const View slots = call.input("slots");
+  cache.padded = call.flag("padded", false);
   call.run(k, [&](const Context& context) { write_kv_cache(k, v, cache, slots, context); });
 }
 
@@ -243,11 +244,12 @@ void bind_qk_norm_rope_cache(Call& call) {
   const View k_weight = call.optional_input("k_weight");
   const Rope rope = read_rope(call);
   const View positions = call.optional_input("positions");
-  const KvCache cache = read_kv_cache(call);
+  KvCache cache = read_kv_cache(call);
   const View slots = call.input("slots");
   const QkNormOptions options = read_qk_norm_options(call);
   const MutableView out = call.output("out");
   const MutableView k_out = call.optional_output("k_out");
+  cache.padded = call.flag("padded", false);
   call.run(q, [&](const Context& context) {
     qk_norm_rope_cache(q, k, v, q_weight, k_weight, rope, positions, cache, slots, out, k_out,
                        options, context);
@@ -271,8 +273,11 @@ void bind_mla_norm_rope_cache(Call& call) {
   const View positions = call.optional_input("positions");
   const MutableView cache = call.output("cache");
   const View slots = call.input("slots");
-  const MlaOptions options{
-      .eps = call.number("eps"), .scale = read_scale(call), .rounding = read_rounding(call)};
+  const MlaOptions options{.eps = call.number("eps"),
+                           .scale = read_scale(call),
+                           .rounding = read_rounding(call),
+                           .pow2 = call.flag("pow2", true),
+                           .padded = call.flag("padded", false)};
   call.run(latent, [&](const Context& context) {
     mla_norm_rope_cache(latent, k_rope, weight, rope, positions, cache, slots, options, context);
   });
@@ -288,13 +293,14 @@ void bind_indexer_rope_quantize_cache(Call& call) {
   const View positions = call.optional_input("positions");
   const MutableView cache = call.output("cache");
   const View slots = call.input("slots");
-  const IndexerOptions options{.eps = call.number("eps"),
-                               .weights_scale = call.number("weights_scale"),
-                               .cache_format = read_indexer_format(call),
-                               .hadamard = call.flag("hadamard"),
-                               .rounding = read_rounding(call)};
+  IndexerOptions options{.eps = call.number("eps"),
+                         .weights_scale = call.number("weights_scale"),
+                         .cache_format = read_indexer_format(call),
+                         .hadamard = call.flag("hadamard"),
+                         .rounding = read_rounding(call)};
   const MutableView q_codes = call.output("q_codes");
   const MutableView weights = call.output("weights");
+  options.cache_format.padded = call.flag("padded", false);
   call.run(q, [&](const Context& context) {
     indexer_rope_quantize_cache(q, k, head_weights, k_weight, k_bias, rope, positions, cache, slots,
                                 q_codes, weights, options, context);
@@ -305,7 +311,8 @@ void bind_write_indexer_cache(Call& call) {
   const View k = call.input("k");
   const MutableView cache = call.output("cache");
   const View slots = call.input("slots");
-  const IndexerFormat format = read_indexer_format(call);
+  IndexerFormat format = read_indexer_format(call);
+  format.padded = call.flag("padded", false);
   call.run(k,
            [&](const Context& context) { write_indexer_cache(k, cache, slots, format, context); });
 }

@@ -120,6 +120,48 @@ TEST(Faults, PaddingIsNotReadTooFar) {
   }
 }
 
+TEST(Faults, TokensWithNoSlotAreNotDroppedInSilence) {
+  for (const Op op : all_operators()) {
+    Case test({.op = op, .tokens = 4, .padded = false});
+    if (!test.find("slots")) continue;
+    test["slots"] = test["slots"].slice(0, 0, 1);
+    EXPECT_THROW(test.launch(), Error) << name_of(op);
+  }
+}
+
+TEST(Faults, ARowFarFromZeroKeepsItsSpread) {
+  for (const int64_t width : {1000, 4096}) {
+    Case test({.op = Op::layer_norm,
+               .dtype = DType::f32,
+               .tokens = 2,
+               .width = width,
+               .eps = 1e-12F,
+               .weight = false,
+               .second_weight = false});
+    fill(test["x"].select(0, 0), 100.1);
+    fill(test["x"].select(0, 1), {100.1F, std::nextafter(100.1F, 200.0F)});
+    ASSERT_TRUE(runs_right(test));
+    EXPECT_TRUE(all_equal(test["out"].select(0, 0), 0));
+    // Half a step of 2^-17, over the root of its square plus eps.
+    EXPECT_NEAR(values_of(test["out"]).back(), 0.9673155, 1e-6);
+    EXPECT_EQ(values_of(test["out"]).back(), -values_of(test["out"])[width]);
+  }
+}
+
+TEST(Faults, AFiniteValueDecodesAsFinite) {
+  for (const auto& [dtype, value] :
+       {std::pair{DType::f16, 65504.0}, {DType::bf16, 0x1.FEp127}, {DType::f32, 0x1.FFFFFEp127}}) {
+    Case coded({.op = Op::quantize, .dtype = dtype, .quant = {Format::mxfp4}});
+    fill(coded["x"], -value);
+    ASSERT_TRUE(runs_right(coded));
+    Case back({.op = Op::dequantize, .dtype = dtype, .quant = {Format::mxfp4}});
+    back["codes"] = coded["codes"];
+    back["scales"] = coded["scales"];
+    back.launch();
+    EXPECT_TRUE(all_equal(back["out"], -value));
+  }
+}
+
 TEST(Faults, F32WeightsAreNotReadAsBf16) {
   for (const Op op : {Op::rms_norm, Op::qk_norm_rope, Op::qk_norm_rope_cache}) {
     Case test({.op = op, .weight_offset = 1});

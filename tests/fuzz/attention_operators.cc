@@ -47,8 +47,7 @@ struct Rotation {
 
 /// Some tokens are padding: their slot is -1, or is missing from the end.
 void any_slots(Call& call, mortar_view& slots, int64_t tokens, int64_t block) {
-  call.indices(slots, {tokens - call.between(0, std::min<int64_t>(tokens, 1))},
-               [&](int64_t) { return call.between(0, kBlocks * block) - 1; });
+  call.indices(slots, {tokens}, [&](int64_t) { return call.between(0, kBlocks * block) - 1; });
 }
 
 /// Returns the rows that a gather's output needs, and sometimes one more.

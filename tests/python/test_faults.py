@@ -74,7 +74,9 @@ def test_padding_is_not_read_too_far():
     slots, positions = torch.arange(509), torch.arange(512) % 8
     slots[100], positions[100] = -1, 2**30
     rope = Rope(*rope_tables(8, 16), 16, "neox")
-    q = mortar.qk_norm_rope_cache(q, k, v, None, None, rope, positions, *caches, slots, eps=1e-6)
+    q = mortar.qk_norm_rope_cache(
+        q, k, v, None, None, rope, positions, *caches, slots, eps=1e-6, padded=True
+    )
     assert caches.isfinite().flatten(3).all(-1).flatten(1).sum(-1).tolist() == [508, 508]
     assert q.flatten(1).any(-1).tolist() == [token != 100 for token in range(512)]
 

@@ -114,7 +114,9 @@ def test_flash_mla_cache():
     latent, k_rope = as_numpy(values(4, 512)), as_numpy(values(4, 64))
     latent[2, 128:256] = 0
     cache = np.zeros((2, 4, 1, slot.itemsize), np.uint8)
-    mortar.mla_norm_rope_cache(latent, k_rope, None, None, None, cache, np.arange(4, 8), eps=0.0)
+    mortar.mla_norm_rope_cache(
+        latent, k_rope, None, None, None, cache, np.arange(4, 8), eps=0.0, pow2=False
+    )
 
     stored = cache[1].view(slot).ravel()
     codes, scales = quantize_groups(latent, "e4m3", 128, floor=0)

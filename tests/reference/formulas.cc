@@ -260,9 +260,12 @@ Group quantized(std::span<const Real> x, const Quant& quant, double tensor_scale
   return {scale, quotients};
 }
 
-Reals times(Reals x, const Real& factor) {
-  for (Real& value : x) value = value * factor;
-  return x;
+Reals decoded(Reals codes, const Real& scale, DType dtype) {
+  for (Real& code : codes) {
+    const double top = code.is_finite() && scale.is_finite() ? largest(dtype) : kInfinity;
+    code = clamp(code * scale, -top, top);
+  }
+  return codes;
 }
 
 Reals divided(Reals x, const Real& divisor) {

@@ -60,7 +60,8 @@ struct Group {
 };
 
 Group quantized(std::span<const Real> x, const Quant& quant, double tensor_scale = 1);
-Reals times(Reals x, const Real& factor);
+/// code · scale, which saturates at the largest value of `dtype` where both are finite.
+Reals decoded(Reals codes, const Real& scale, DType dtype);
 Reals divided(Reals x, const Real& divisor);
 
 }  // namespace mortar::reference

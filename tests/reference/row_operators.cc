@@ -160,7 +160,7 @@ void dequantize(const Quantized& x, const MutableView& out, Expected& expected) 
     for (int64_t k = 0; k < layout.groups; ++k) {
       const Real stored = x.scales ? layout.scale(row / layout.rows, row % layout.rows, k)[0] : 1;
       expected.expect(row_of(out, row).part(k * layout.group, layout.group),
-                      times(read(layout.codes(row, k)), stored * scale_of(x.scale)));
+                      decoded(read(layout.codes(row, k)), stored * scale_of(x.scale), out.dtype));
     }
   }
 }

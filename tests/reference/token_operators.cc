@@ -156,15 +156,15 @@ void gather_kv_cache(const View& cache, const Sequences& sequences, const Mutabl
       const Row from = row_of(cache, slot * heads + head);
       const Row to = row_of(out, row * heads + head);
       if (cache.dtype != DType::u8) {
-        expected.expect(to, times(read(from), scale_of(scale, head)));
+        expected.expect(to, decoded(read(from), scale_of(scale, head), out.dtype));
         continue;
       }
       const FlashMlaSlot packed{from};
       for (int64_t group = 0; group < FlashMlaSlot::kGroups; ++group) {
         expected.expect(to.part(group * FlashMlaSlot::kGroup, FlashMlaSlot::kGroup),
-                        times(read(packed.codes(group)), packed.scale(group)[0]));
+                        decoded(read(packed.codes(group)), packed.scale(group)[0], out.dtype));
       }
-      expected.expect(to.part(512, 64), read(packed.rope()));
+      expected.expect(to.part(512, 64), decoded(read(packed.rope()), 1, out.dtype));
     }
   });
 }
@@ -188,7 +188,8 @@ void mla_norm_rope_cache(const View& latent, const View& k_rope, const View& wei
     front = narrow.handoff(front);
     for (int64_t group = 0; group < FlashMlaSlot::kGroups; ++group) {
       const auto x = std::span(front).subspan(group * FlashMlaSlot::kGroup, FlashMlaSlot::kGroup);
-      const Group coded = quantized(x, {Format::e4m3, kPerRow, false, 0});
+      const Group coded =
+          quantized(x, {Format::e4m3, kPerRow, options.pow2, options.pow2 ? 448e-4F : 0});
       expected.expect(packed.codes(group), coded.quotients);
       expected.expect(packed.scale(group), coded.scale);
     }

@@ -97,7 +97,7 @@ def _negative_slot() -> Arguments:
 def _padded_batch() -> Arguments:
     arguments = draws.qk_norm_rope_cache(Draw(_BF16, 512, 128))
     arguments["slots"][100], arguments["positions"][100] = -1, FAR_POSITION
-    return arguments | {"slots": arguments["slots"][:509]}
+    return arguments | {"slots": arguments["slots"][:509], "padded": True}
 
 
 def _zero_group() -> Arguments:

@@ -25,6 +25,8 @@ def mla_norm_rope_cache(
     *,
     eps: float,
     scale: float | Tensor | None = None,
+    pow2: bool = True,
+    padded: bool = False,
     rounding: Rounding = Rounding.STAGED,
 ) -> None:
     """Writes rms_norm(latent), then the rotated `k_rope`, to each token's slot.
@@ -35,13 +37,15 @@ def mla_norm_rope_cache(
         rope: None skips the rotation.
         cache: [blocks, B, L + P] or [blocks, B, 1, L + P], of latent's type or FP8. A uint8 cache
             of 656 bytes a slot has FlashMLA's format.
-        slots: As for `write_kv_cache`.
+        slots, padded: As for `write_kv_cache`.
         scale: For an FP8 cache only: one value, by which the elements are divided.
+        pow2: FlashMLA's scales are max(amax / 448, 1e-4), raised to a power of two, as vLLM writes
+            them. With False they are amax / 448, as SGLang does.
     """
     rotation = NO_ROPE if rope is None else flat_rope("mla_norm_rope_cache", rope)
     kernels().mla_norm_rope_cache(
         latent, k_rope, weight, *rotation, positions, cache, slots,
-        eps, *flat_scale(scale), rounding,
+        eps, *flat_scale(scale), rounding, pow2, padded,
     )  # fmt: skip
 
 
@@ -62,6 +66,7 @@ def indexer_rope_quantize_cache(
     preshuffle: bool = False,
     hadamard: bool = False,
     format: IndexerFormat = "e4m3",
+    padded: bool = False,
     out: tuple[T | None, T | None] | None = None,
     rounding: Rounding = Rounding.STAGED,
 ) -> tuple[T, T]:
@@ -74,8 +79,8 @@ def indexer_rope_quantize_cache(
     Args:
         q, k, head_weights: [N, H, D], [N, D] and [N, H].
         k_weight, k_bias: [D], usually f32.
-        cache, slots, pow2, preshuffle, format: As for `write_indexer_cache`. `pow2` and `format`
-            hold for q too.
+        cache, slots, padded, pow2, preshuffle, format: As for `write_indexer_cache`. `pow2` and
+            `format` hold for q too.
         weights_scale: (D · H)^−½ in the model.
         hadamard: Follows each rotation with the Hadamard transform, times D^−½.
         out: (q_codes, weights): FP8 [N, H, D] and f32 [N, H].
@@ -88,7 +93,7 @@ def indexer_rope_quantize_cache(
     kernels().indexer_rope_quantize_cache(
         q, k, head_weights, k_weight, k_bias, *flat_rope("indexer_rope_quantize_cache", rope),
         positions, cache, slots, eps, weights_scale, format, pow2, preshuffle, hadamard, rounding,
-        q_codes, weights,
+        q_codes, weights, padded,
     )  # fmt: skip
     return q_codes, weights
 
@@ -101,6 +106,7 @@ def write_indexer_cache(
     pow2: bool = True,
     preshuffle: bool = False,
     format: IndexerFormat = "e4m3",
+    padded: bool = False,
     rounding: Rounding = Rounding.STAGED,
 ) -> None:
     """Quantises each row of k as one group, into its slot. No rounding flag changes the result.
@@ -108,11 +114,11 @@ def write_indexer_cache(
     Args:
         k: [N, D]. Its scale is max(amax, 1e-4) / the format's largest code.
         cache: uint8 [blocks, B, D + 4]. A block holds all its codes, then all its f32 scales.
-        slots: As for `write_kv_cache`.
+        slots, padded: As for `write_kv_cache`.
         pow2: Raises each scale to the next power of two.
         preshuffle: Lays the codes in tiles of 16 by 16; B and D must be multiples of 16.
     """
-    kernels().write_indexer_cache(k, cache, slots, format, pow2, preshuffle)
+    kernels().write_indexer_cache(k, cache, slots, format, pow2, preshuffle, padded)
 
 
 def gather_indexer_cache(

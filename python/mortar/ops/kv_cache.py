@@ -50,6 +50,7 @@ def write_kv_cache(
     *,
     k_scale: float | Tensor | None = None,
     v_scale: float | Tensor | None = None,
+    padded: bool = False,
     rounding: Rounding = Rounding.STAGED,
 ) -> None:
     """Writes each token to row slot % B of block slot // B. No rounding flag changes the result.
@@ -58,11 +59,11 @@ def write_kv_cache(
         k, v: [N, H, D] and [N, H, Dv], in f32, f16 or bf16.
         k_cache, v_cache: [blocks, B, H, D] with any outer strides, so HND is a transposed view. A
             cache of k's type gets a copy, and an FP8 cache x / scale, rounded and saturated.
-        slots: int32 or int64, with at most N entries. A token with a negative slot, or with none,
-            is padding and writes nothing.
+        slots: int32 or int64 [N]. A token with a negative slot is padding and writes nothing.
         k_scale, v_scale: For FP8 caches only: a number, or an f32 tensor of 1 or H values.
+        padded: Allows fewer than N slots. The later tokens are padding.
     """
-    kernels().write_kv_cache(k, v, k_cache, v_cache, *_flat_scales(k_scale, v_scale), slots)
+    kernels().write_kv_cache(k, v, k_cache, v_cache, *_flat_scales(k_scale, v_scale), slots, padded)
 
 
 def qk_norm_rope_cache(
@@ -81,6 +82,7 @@ def qk_norm_rope_cache(
     weight_offset: float = 0.0,
     k_scale: float | Tensor | None = None,
     v_scale: float | Tensor | None = None,
+    padded: bool = False,
     out: T | None = None,
     k_out: Tensor | None = None,
     rounding: Rounding = Rounding.STAGED,
@@ -95,7 +97,7 @@ def qk_norm_rope_cache(
     kernels().qk_norm_rope_cache(
         q, k, v, q_weight, k_weight, *flat_rope("qk_norm_rope_cache", rope), positions,
         k_cache, v_cache, *_flat_scales(k_scale, v_scale), slots,
-        eps, weight_offset, rounding, out, k_out,
+        eps, weight_offset, rounding, out, k_out, padded,
     )  # fmt: skip
     return out
 

@@ -29,6 +29,8 @@ MORTAR_FN Word max(Word a, Word b) { return a < b ? b : a; }
 MORTAR_FN Float select(bool condition, Float yes, Float no) { return condition ? yes : no; }
 MORTAR_FN Word select(bool condition, Word yes, Word no) { return condition ? yes : no; }
 
+MORTAR_FN bool all(bool condition) { return condition; }
+
 MORTAR_FN Word lane_numbers(As<Word> /*as*/, uint32_t first) { return first; }
 MORTAR_FN float first_lane(Float x) { return x; }
 MORTAR_FN Float evens(Float first, Float /*second*/) { return first; }

@@ -42,6 +42,10 @@ struct AnyFloat {
   DType dtype;
 };
 
+MORTAR_FN float largest_finite(F32 /*type*/) { return 0x1.FFFFFEp127F; }
+MORTAR_FN float largest_finite(F16 /*type*/) { return 0x1.FFCp15F; }
+MORTAR_FN float largest_finite(BF16 /*type*/) { return 0x1.FEp127F; }
+
 /// Every lane of an access is in the row.
 struct Whole {
   [[nodiscard]] MORTAR_FN Whole after(int /*lanes*/) const { return *this; }

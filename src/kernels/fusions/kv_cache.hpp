@@ -36,11 +36,11 @@ MORTAR_FN void run(Team& team, Type type, const GatherPlan& plan) {
         };
         const int group = plan.flash ? kFlashGroup : tile.width;
         tile.for_each_in_groups(group, scale_of, [&](auto at, Float scale) {
-          out.put(at, decode(cache.format, bits(codes(at))) * scale);
+          out.put(at, scaled(decode(cache.format, bits(codes(at))), scale, type));
         });
       } else if (plan.flash) {
         auto key = cache_rows(tile, BF16{}, cache.rows, source);
-        tile.for_each([&](auto at) { out.put(at, key(at)); });
+        tile.for_each([&](auto at) { out.put(at, scaled(key(at), Float(1.0F), type)); });
       } else {
         with_exact_type(type, [&](auto exact) {
           copy(tile, cache_rows(tile, exact, cache.rows, source), rows_of(tile, exact, heads.out));

@@ -44,7 +44,13 @@ MORTAR_FN void run(Team& team, Type type, const MlaPlan& plan) {
         });
       }
       auto codes = cache_rows(tile, Low8{}, part.cache.rows, indices.slot);
-      Quantiser quantiser{code_format(DType::e4m3), ScaleRule::ratio, kFlashGroup, 0, false, {}};
+      // Every amax up to this floor gives 2^-13, as raising a scale of 1e-4 does.
+      Quantiser quantiser{code_format(DType::e4m3),
+                          plan.pow2 ? ScaleRule::pow2 : ScaleRule::ratio,
+                          kFlashGroup,
+                          plan.pow2 ? 448 * 1e-4F : 0,
+                          false,
+                          {}};
       quantise_groups(
           tile, tile.hold(latent), quantiser,
           [&](int /*row*/, int group, uint32_t scale) {

@@ -35,7 +35,7 @@ MORTAR_FN void run(Team& team, Type type, const DequantizePlan& plan) {
     if (!codes.nibbles) tile.request(codes.bytes);
     tile.for_each_in_groups(quantiser.group, scale_of, [&](auto at, Float scale) {
       codes.bytes.anticipate(at);
-      out.put(at, decode(quantiser.format, codes(at)) * scale);
+      out.put(at, scaled(decode(quantiser.format, codes(at)), scale, type));
     });
   });
 }

@@ -27,12 +27,21 @@ MORTAR_FN auto hold_bias(Team& team, int width, const Norm& norm) {
   return hold_parameter(team, width, norm.bias, -0.0F, 0.0F);  // Only -0 leaves every sum as it is.
 }
 
+template <class Tile, class Values>
+MORTAR_FN Float mean_square(Tile& tile, const Values& h) {
+  Float sum = tile.sum(h, [](auto total, auto value) { return fma(value, value, total); });
+  return sum / static_cast<float>(tile.width);
+}
+
+MORTAR_FN Float inverse_root(Float square, float eps) {
+  Float r = 1.0F / sqrt(square + eps);
+  return fma(square, 0.0F, r);  // NaN, not plausible zeros, if the sum overflowed.
+}
+
 /// 1 / sqrt(mean(h²) + eps), for each row.
 template <class Tile, class Values>
 MORTAR_FN Float inverse_rms(Tile& tile, const Values& h, float eps) {
-  Float sum = tile.sum(h, [](auto total, auto value) { return fma(value, value, total); });
-  Float r = 1.0F / sqrt(sum / static_cast<float>(tile.width) + eps);
-  return fma(sum, 0.0F, r);  // NaN, not plausible zeros, if the sum overflowed.
+  return inverse_root(mean_square(tile, h), eps);
 }
 
 template <class V, class Type>
@@ -63,14 +72,37 @@ MORTAR_FN auto rms_normalised_if_weighted(Tile& tile, const Values& h, const Wei
   };
 }
 
+template <class Tile, class Values>
+MORTAR_FN Float mean_of(Tile& tile, const Values& h) {
+  Float sum = tile.sum(h, [](auto total, auto value) { return total + value; });
+  return sum / static_cast<float>(tile.width);
+}
+
 template <class Tile, class Values, class Parameter>
 MORTAR_FN auto layer_normalised(Tile& tile, const Values& h, const Parameter& weight,
                                 const Parameter& bias, float eps) {
-  Float sum = tile.sum(h, [](auto total, auto value) { return total + value; });
-  auto mean = tile.spread(sum / static_cast<float>(tile.width));
-  auto centred = [=](auto at) { return h(at) - mean(at); };
-  auto r = tile.spread(inverse_rms(tile, centred, eps));
-  return [=](auto at) { return fma(centred(at) * r(at), weight(at), bias(at)); };
+  Float means = mean_of(tile, h);
+  auto mean = tile.spread(means);
+  auto centred = [&](auto at) { return h(at) - mean(at); };
+  Float variance = mean_square(tile, centred);
+  // In a row far from zero, the mean's rounding error rivals the spread. So it is corrected, and
+  // what f32 cannot hold of it is subtracted last.
+  Float rest = 0.0F;
+  auto near_zero = select(means == 0.0F, -1.0F, means * means) < 16.0F * variance;
+  if (__builtin_expect(!all(near_zero), 0)) {
+    MORTAR_NO_UNROLL
+    for (int step = 0; step < 2; ++step) {
+      means = select(near_zero, means, means + rest);
+      mean = tile.spread(means);
+      rest = select(near_zero, 0.0F, mean_of(tile, centred));
+    }
+    variance = mean_square(tile, centred) - rest * rest;
+  }
+  const Float inverse = inverse_root(variance, eps);
+  auto r = tile.spread(inverse);
+  auto shift = tile.spread(-0.0F - select(rest == 0.0F, 0.0F, rest * inverse));
+  return
+      [=](auto at) { return fma(fma(h(at) - mean(at), r(at), shift(at)), weight(at), bias(at)); };
 }
 
 }  // namespace mortar::MORTAR_BACKEND

@@ -39,6 +39,18 @@ MORTAR_FN Float scale_from(const Quantiser& quantiser, float given, Word stored)
   return from_bits(select(stored == 0xFFU, Word(kNanBits), power));
 }
 
+/// code · scale. Rounding up to a code can pass the largest value of `type`, so finite factors
+/// saturate there.
+template <class V, class Type>
+MORTAR_FN V scaled(V code, Float scale, Type type) {
+  const float limit = with_type(type, [](auto fixed) { return largest_finite(fixed); });
+  V y = code * scale;
+  // No code reaches 2^16.
+  if (__builtin_expect(__builtin_fabsf(first_lane(scale)) < limit * 0x1p-16F, 1)) return y;
+  V checked = y + (code * 0.0F + scale * 0.0F);  // NaN unless both are finite.
+  return select(limit < checked, limit, select(checked < -limit, -limit, y));
+}
+
 /// Writes f32 scales bytewise where they may be unaligned, as in a u8 cache.
 MORTAR_FN void put_scale(Byte* to, uint32_t stored) { __builtin_memcpy(to, &stored, 4); }
 

@@ -52,16 +52,16 @@ void invoke(const Call& call, Last& last) {
                                 call.rope(), at("positions"), call.kv_cache(), at("slots"),
                                 at("out"), at("k_out"), qk, last);
     case Op::mla_norm_rope_cache:
-      return mla_norm_rope_cache(at("latent"), at("k_rope"), at("weight"), call.rope(),
-                                 at("positions"), at("cache"), at("slots"),
-                                 {r.eps, call.scale("scale"), r.rounding}, last);
+      return mla_norm_rope_cache(
+          at("latent"), at("k_rope"), at("weight"), call.rope(), at("positions"), at("cache"),
+          at("slots"), {r.eps, call.scale("scale"), r.rounding, r.indexer.pow2, r.padded}, last);
     case Op::indexer_rope_quantize_cache:
       return indexer_rope_quantize_cache(
           at("q"), at("k"), at("head_weights"), at("k_weight"), at("k_bias"), call.rope(),
           at("positions"), at("cache"), at("slots"), at("q_codes"), at("weights"),
-          {r.eps, r.weights_scale, r.indexer, r.hadamard, r.rounding}, last);
+          {r.eps, r.weights_scale, call.indexer_format(), r.hadamard, r.rounding}, last);
     case Op::write_indexer_cache:
-      return write_indexer_cache(at("k"), at("cache"), at("slots"), r.indexer, last);
+      return write_indexer_cache(at("k"), at("cache"), at("slots"), call.indexer_format(), last);
     case Op::gather_kv_cache:
       return gather_kv_cache(at("cache"), {at("block_table"), at("cumulative_lengths")}, at("out"),
                              call.scale("scale"), last);
@@ -95,7 +95,13 @@ MutableQuantized Call::quantized() const {
 }
 
 KvCache Call::kv_cache() const {
-  return {find("k_cache"), find("v_cache"), scale("k_scale"), scale("v_scale")};
+  return {find("k_cache"), find("v_cache"), scale("k_scale"), scale("v_scale"), recipe.padded};
+}
+
+IndexerFormat Call::indexer_format() const {
+  IndexerFormat format = recipe.indexer;
+  format.padded = recipe.padded;
+  return format;
 }
 
 RmsNormOptions Call::rms_norm_options() const {

@@ -32,6 +32,7 @@ struct Call {
   [[nodiscard]] Scale scale(std::string_view name) const;
   [[nodiscard]] MutableQuantized quantized() const;
   [[nodiscard]] KvCache kv_cache() const;
+  [[nodiscard]] IndexerFormat indexer_format() const;
   [[nodiscard]] RmsNormOptions rms_norm_options() const;
   [[nodiscard]] LayerNormOptions layer_norm_options() const;
   [[nodiscard]] GateOptions gate_options() const;

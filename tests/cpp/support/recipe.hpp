@@ -95,13 +95,14 @@ struct Recipe {
   std::optional<DType> cache_dtype{};  ///< Else `dtype`. u8 is FlashMLA's format.
   int64_t block_size = 4;
   bool padding = false;  ///< Some slots are negative, and the last is missing.
+  bool padded = true;
   bool k_out = true;
 
   Quant quant{.group = 32};
   ScaleKind scale_kind = ScaleKind::number;
   float scale = 0.03F;
 
-  IndexerFormat indexer{};
+  IndexerFormat indexer{};  ///< Its `pow2` serves FlashMLA too.
   bool hadamard = false;
   float weights_scale = 0.011F;
 };

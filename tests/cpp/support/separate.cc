@@ -74,13 +74,14 @@ class Chain {
     const View k_rope = rotated(at("k_rope"));
     mla_norm_rope_cache(normalised(at("latent"), at("weight"), 0),
                         r_.rank == 3 ? k_rope : k_rope.select(1, 0), {}, {}, {}, at("cache"),
-                        at("slots"), {r_.eps, call_.scale("scale"), r_.rounding});
+                        at("slots"),
+                        {r_.eps, call_.scale("scale"), r_.rounding, r_.indexer.pow2, r_.padded});
   }
 
   void indexer() {
     const MutableView k = like(at("k"));
     layer_norm(at("k"), at("k_weight"), at("k_bias"), k, {r_.eps, {}, r_.rounding});
-    write_indexer_cache(rotated(k).select(1, 0), at("cache"), at("slots"), r_.indexer);
+    write_indexer_cache(rotated(k).select(1, 0), at("cache"), at("slots"), call_.indexer_format());
 
     const MutableView scales = scratch_.allocate(DType::f32, {r_.tokens, r_.heads, 1});
     quantize(rotated(at("q")),
