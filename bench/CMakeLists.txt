@@ -31,7 +31,8 @@ find_package(benchmark 1.6.1 REQUIRED)
 mortar_bench_library(mortar_driver_core OBJECT driver.cc)
 target_link_libraries(mortar_driver_core PUBLIC mortar benchmark::benchmark)
 
-mortar_bench_library(mortar_driver MODULE layers.cc cpp_calls.cc c_calls.cc)
+mortar_bench_library(mortar_driver MODULE layers.cc cpp_calls.cc)
+target_include_directories(mortar_driver PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_driver PRIVATE mortar_driver_core)
 add_custom_target(mortar_bench DEPENDS mortar_floor mortar_driver)
 

@@ -15,7 +15,7 @@ namespace bench {
 struct Program {
   int threads = 1;
   Arguments pending;
-  std::vector<Call> calls;
+  std::vector<Deferred> calls;
   std::string error;
 };
 
@@ -62,6 +62,10 @@ void bench_number(Program* program, const char* name, double value) {
   program->pending.numbers[name] = value;
 }
 
+void bench_text(Program* program, const char* name, const char* text) {
+  program->pending.texts[name] = text;
+}
+
 void bench_view(Program* program, const char* name, void* data, int32_t dtype, int32_t rank,
                 const int64_t* shape, const int64_t* strides) {
   mortar::MutableView& view = program->pending.views[name];
@@ -77,7 +81,7 @@ void bench_view(Program* program, const char* name, void* data, int32_t dtype, i
 /// Adds a call that takes the arguments given since the last one.
 const char* bench_append(Program* program, const char* layer, const char* operation) {
   return guarded(*program, [&] {
-    Call call = bind(layer, operation, std::exchange(program->pending, {}));
+    Deferred call = bind(layer, operation, std::exchange(program->pending, {}));
     if (!call) throw std::invalid_argument(std::string(layer) + " has no " + operation);
     program->calls.push_back(std::move(call));
   });
@@ -87,7 +91,7 @@ const char* bench_time(Program* program, int64_t repeats, double* seconds) {
   return guarded(*program, [&] {
     const auto loop = [program](benchmark::State& state) {
       while (state.KeepRunning()) {
-        for (const Call& call : program->calls) call();
+        for (const Deferred& call : program->calls) call();
       }
     };
     benchmark::ClearRegisteredBenchmarks();

@@ -1,4 +1,4 @@
-// The main driver's layers: mortar through C++ and C, and a kernel that torch.compile generated.
+// The main driver's layers: mortar through C++, and a kernel that torch.compile generated.
 
 #include <cstddef>
 #include <utility>
@@ -14,7 +14,7 @@ template <size_t>
 using Pointer = void*;
 
 template <size_t... kIndex>
-Call bind_pointers(const Arguments& arguments, std::index_sequence<kIndex...> /*indices*/) {
+Deferred bind_pointers(const Arguments& arguments, std::index_sequence<kIndex...> /*indices*/) {
   if (arguments.views.size() == sizeof...(kIndex) + 1) {
     using Kernel = void (*)(Pointer<kIndex>...);
     return deferred(reinterpret_cast<Kernel>(arguments.view("kernel").data),
@@ -28,9 +28,8 @@ Call bind_pointers(const Arguments& arguments, std::index_sequence<kIndex...> /*
 
 }  // namespace
 
-Call bind(const std::string& layer, const std::string& operation, const Arguments& arguments) {
+Deferred bind(const std::string& layer, const std::string& operation, const Arguments& arguments) {
   if (layer == "cpp") return bind_cpp(operation, arguments);
-  if (layer == "c") return bind_c(operation, arguments);
   // The function at "kernel" takes the addresses of the views "0", "1" and so on.
   if (layer == "generated") return bind_pointers(arguments, std::index_sequence<>{});
   return {};

@@ -28,7 +28,7 @@ dnnl::memory memory_of(const mortar::MutableView& view) {
 }
 
 /// Executes through the C interface, because the C++ one allocates on every call.
-Call executing(const dnnl::primitive& primitive, const Memories& memories) {
+Deferred executing(const dnnl::primitive& primitive, const Memories& memories) {
   std::vector<dnnl_exec_arg_t> handles;
   handles.reserve(memories.size());
   for (const auto& [role, memory] : memories) handles.push_back({role, memory.get()});
@@ -40,7 +40,7 @@ Call executing(const dnnl::primitive& primitive, const Memories& memories) {
   };
 }
 
-Call norm(const dnnl::memory& x, const Arguments& arguments, bool centred) {
+Deferred norm(const dnnl::memory& x, const Arguments& arguments, bool centred) {
   using Flags = dnnl::normalization_flags;
   const dnnl::memory out = memory_of(arguments.view("out"));
   Memories memories{{DNNL_ARG_SRC, x},
@@ -53,27 +53,29 @@ Call norm(const dnnl::memory& x, const Arguments& arguments, bool centred) {
   return executing(dnnl::layer_normalization_forward(description), memories);
 }
 
-Call norm_with_any_residual(const Arguments& arguments, bool centred) {
+Deferred norm_with_any_residual(const Arguments& arguments, bool centred) {
   const dnnl::memory x = memory_of(arguments.view("x"));
   if (!arguments.view("residual")) return norm(x, arguments, centred);
   const dnnl::memory sum = memory_of(arguments.view("residual"));
   const dnnl::binary::primitive_desc description(engine(), dnnl::algorithm::binary_add,
                                                  sum.get_desc(), x.get_desc(), sum.get_desc());
-  const Call add = executing(dnnl::binary(description),
-                             {{DNNL_ARG_SRC_0, sum}, {DNNL_ARG_SRC_1, x}, {DNNL_ARG_DST, sum}});
+  const Deferred add = executing(dnnl::binary(description),
+                                 {{DNNL_ARG_SRC_0, sum}, {DNNL_ARG_SRC_1, x}, {DNNL_ARG_DST, sum}});
   return [add, normalise = norm(sum, arguments, centred)] {
     add();
     normalise();
   };
 }
 
-Call gated_activation(const Arguments& arguments) {
-  const std::array algorithms{dnnl::algorithm::eltwise_swish, dnnl::algorithm::eltwise_gelu_erf,
-                              dnnl::algorithm::eltwise_gelu_tanh};
+Deferred gated_activation(const Arguments& arguments) {
+  const std::map<std::string, dnnl::algorithm> algorithms{
+      {"silu", dnnl::algorithm::eltwise_swish},
+      {"gelu", dnnl::algorithm::eltwise_gelu_erf},
+      {"gelu_tanh", dnnl::algorithm::eltwise_gelu_tanh}};
   const dnnl::memory gate = memory_of(arguments.view("gate"));
   const dnnl::memory up = memory_of(arguments.view("up"));
   const dnnl::memory out = memory_of(arguments.view("out"));
-  const dnnl::algorithm algorithm = algorithms.at(arguments.get<size_t>("activation"));
+  const dnnl::algorithm algorithm = algorithms.at(arguments.texts.at("activation"));
   // max(gate, gate) does nothing, but it carries both steps as post-ops. That one pass is
   // faster than an eltwise and a binary primitive.
   dnnl::post_ops steps;
@@ -91,7 +93,8 @@ Call gated_activation(const Arguments& arguments) {
 
 }  // namespace
 
-Call bind(const std::string& /*layer*/, const std::string& operation, const Arguments& arguments) {
+Deferred bind(const std::string& /*layer*/, const std::string& operation,
+              const Arguments& arguments) {
   if (operation == "rms_norm") return norm_with_any_residual(arguments, false);
   if (operation == "layer_norm") return norm_with_any_residual(arguments, true);
   if (operation == "gated_activation") return gated_activation(arguments);

@@ -1,15 +1,4 @@
-# Each line is one translation unit for each back end: a header of src/kernels/fusions, then the
-# plans that are instantiated from it. The slowest to compile come first.
-set(MORTAR_UNITS
-  "qk QkPlan"
-  "indexer IndexerPlan IndexerWritePlan IndexerGatherPlan"
-  "norm RmsNormQuantizePlan LayerNormQuantizePlan"
-  "gate GatePlan GateQuantizePlan"
-  "mla MlaPlan"
-  "norm RmsNormPlan LayerNormPlan"
-  "quantize QuantizePlan DequantizePlan"
-  "kv_cache KvWritePlan GatherPlan"
-  CACHE INTERNAL "")
+include(${CMAKE_CURRENT_LIST_DIR}/units.cmake)
 
 # Writes the units of one back end, and sets `result` to their paths.
 function(mortar_kernel_units result backend header extension)

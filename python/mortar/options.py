@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from mortar._arrays import Tensor
+from mortar._choices import Activation as Activation
+from mortar._choices import Format as Format
+from mortar._choices import Pairing as Pairing
+from mortar._choices import ScaleLayout as ScaleLayout
+from mortar._choices import SectionLayout as SectionLayout
 from mortar.errors import Error
 
-Activation = Literal["silu", "gelu", "gelu_tanh", "relu2"]
-Pairing = Literal["neox", "interleaved"]
-SectionLayout = Literal["chunked", "interleaved"]
-Format = Literal["e4m3", "e4m3fnuz", "e5m2", "int8", "mxfp8", "mxfp4", "nvfp4"]
 IndexerFormat = Literal["e4m3", "e4m3fnuz"]
-ScaleLayout = Literal["plain", "column_major", "swizzled", "packed"]
 
 _PAIRINGS = get_args(Pairing)
 _SECTION_LAYOUTS = get_args(SectionLayout)

@@ -1,16 +1,7 @@
 /// The C constants reach C++ by a cast, so the build stops if the two ever number one differently.
-#include <cstdint>
+#include "c/convert.hpp"
 
-#include "mortar/mortar.h"
-#include "mortar/mortar.hpp"
-
-namespace mortar {
-namespace {
-
-template <class Constant>
-constexpr bool same(int64_t in_c, Constant in_cpp) {
-  return in_c == static_cast<int64_t>(in_cpp);
-}
+namespace mortar::c {
 
 static_assert(same(MORTAR_MAX_RANK, kMaxRank));
 
@@ -35,32 +26,8 @@ static_assert(same(MORTAR_ROUND_HANDOFF, Rounding::handoff));
 static_assert(same(MORTAR_STAGED & ~MORTAR_ONCE, Rounding::staged));
 static_assert(same(MORTAR_EAGER & ~MORTAR_ONCE, Rounding::eager));
 
-static_assert(same(MORTAR_FORMAT_E4M3, Format::e4m3));
-static_assert(same(MORTAR_FORMAT_E4M3FNUZ, Format::e4m3fnuz));
-static_assert(same(MORTAR_FORMAT_E5M2, Format::e5m2));
-static_assert(same(MORTAR_FORMAT_INT8, Format::int8));
-static_assert(same(MORTAR_FORMAT_MXFP8, Format::mxfp8));
-static_assert(same(MORTAR_FORMAT_MXFP4, Format::mxfp4));
-static_assert(same(MORTAR_FORMAT_NVFP4, Format::nvfp4));
-
-static_assert(same(MORTAR_SCALES_PLAIN, ScaleLayout::plain));
-static_assert(same(MORTAR_SCALES_SWIZZLED, ScaleLayout::swizzled));
-static_assert(same(MORTAR_SCALES_PACKED, ScaleLayout::packed));
-
 static_assert(same(MORTAR_GROUP_OF_FORMAT, kFormatGroup));
 static_assert(same(MORTAR_GROUP_ROW, kPerRow));
 static_assert(same(MORTAR_GROUP_STATIC, kStatic));
 
-static_assert(same(MORTAR_SILU, Activation::silu));
-static_assert(same(MORTAR_GELU, Activation::gelu));
-static_assert(same(MORTAR_GELU_TANH, Activation::gelu_tanh));
-static_assert(same(MORTAR_RELU2, Activation::relu2));
-
-static_assert(same(MORTAR_NEOX, Pairing::neox));
-static_assert(same(MORTAR_INTERLEAVED, Pairing::interleaved));
-
-static_assert(same(MORTAR_SECTIONS_CHUNKED, SectionLayout::chunked));
-static_assert(same(MORTAR_SECTIONS_INTERLEAVED, SectionLayout::interleaved));
-
-}  // namespace
-}  // namespace mortar
+}  // namespace mortar::c

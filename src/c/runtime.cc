@@ -6,6 +6,7 @@
 #include "c/convert.hpp"
 #include "c/status.hpp"
 
+using mortar::c::or_zeroed;
 using mortar::c::status_of;
 using mortar::c::to_c;
 using mortar::c::to_cpp;
@@ -39,23 +40,26 @@ mortar_view mortar_contiguous(const void* data, mortar_dtype dtype, int32_t rank
 
 mortar_status mortar_slice(const mortar_view* view, int32_t axis, int64_t begin, int64_t end,
                            int64_t step, mortar_view* result) {
-  return reshape_into(result, "slice", [&] { return to_cpp(view).slice(axis, begin, end, step); });
+  return reshape_into(result, "slice",
+                      [&] { return to_cpp(or_zeroed(view)).slice(axis, begin, end, step); });
 }
 
 mortar_status mortar_select(const mortar_view* view, int32_t axis, int64_t index,
                             mortar_view* result) {
-  return reshape_into(result, "select", [&] { return to_cpp(view).select(axis, index); });
+  return reshape_into(result, "select",
+                      [&] { return to_cpp(or_zeroed(view)).select(axis, index); });
 }
 
 mortar_status mortar_transpose(const mortar_view* view, int32_t first, int32_t second,
                                mortar_view* result) {
-  return reshape_into(result, "transpose", [&] { return to_cpp(view).transpose(first, second); });
+  return reshape_into(result, "transpose",
+                      [&] { return to_cpp(or_zeroed(view)).transpose(first, second); });
 }
 
 mortar_status mortar_unflatten(const mortar_view* view, int32_t axis, int64_t outer, int64_t inner,
                                mortar_view* result) {
   return reshape_into(result, "unflatten",
-                      [&] { return to_cpp(view).unflatten(axis, outer, inner); });
+                      [&] { return to_cpp(or_zeroed(view)).unflatten(axis, outer, inner); });
 }
 
 uint16_t mortar_to_f16(float value) { return mortar::to_f16(value).bits; }

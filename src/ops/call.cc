@@ -11,25 +11,6 @@ namespace {
 
 using std::to_string;
 
-constexpr const char* kOperatorNames[] = {"rms_norm",
-                                          "layer_norm",
-                                          "rms_norm_quantize",
-                                          "layer_norm_quantize",
-                                          "gated_activation",
-                                          "gated_activation_quantize",
-                                          "quantize",
-                                          "dequantize",
-                                          "apply_rope",
-                                          "qk_norm_rope",
-                                          "qk_norm_rope_cache",
-                                          "write_kv_cache",
-                                          "gather_kv_cache",
-                                          "mla_norm_rope_cache",
-                                          "indexer_rope_quantize_cache",
-                                          "write_indexer_cache",
-                                          "gather_indexer_cache"};
-static_assert(std::size(kOperatorNames) == static_cast<int>(Operator::gather_indexer_cache) + 1);
-
 constexpr const char* kIndexNames[] = {"slots", "positions", "counts", "block_table",
                                        "cumulative_lengths"};
 

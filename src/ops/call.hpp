@@ -11,29 +11,10 @@
 #include "cpu/launch.hpp"
 #include "gpu/launch.hpp"
 #include "mortar/mortar.hpp"
+#include "ops/operator.hpp"
 #include "plan/plans.hpp"
 
 namespace mortar {
-
-enum class Operator : uint8_t {
-  rms_norm,
-  layer_norm,
-  rms_norm_quantize,
-  layer_norm_quantize,
-  gated_activation,
-  gated_activation_quantize,
-  quantize,
-  dequantize,
-  apply_rope,
-  qk_norm_rope,
-  qk_norm_rope_cache,
-  write_kv_cache,
-  gather_kv_cache,
-  mla_norm_rope_cache,
-  indexer_rope_quantize_cache,
-  write_indexer_cache,
-  gather_indexer_cache,
-};
 
 /// A set of element types.
 struct Types {

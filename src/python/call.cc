@@ -70,15 +70,6 @@ bool Call::flag(const char* name) {
   return truth != 0;
 }
 
-bool Call::flag(const char* name, bool usual) {
-  if (position_ < arguments_.size()) return flag(name);
-  if (schema_ != nullptr) {
-    declare(name, "bool");
-    schema_->append(usual ? "=True" : "=False");
-  }
-  return usual;
-}
-
 std::array<int64_t, 3> Call::optional_triple(const char* name) {
   constexpr const char* kExpected = "None, or 3 integers that are not all 0";
   const Argument argument = next(name, "int[]?");
@@ -121,6 +112,7 @@ Argument Call::next(const char* name, const char* type) {
 void Call::declare(const char* name, std::string type) {
   if (const size_t mark = type.find('!'); mark != std::string::npos) type.insert(mark, name);
   schema_->append(schema_->empty() ? "" : ", ").append(type).append(" ").append(name);
+  if (standard_ != nullptr) schema_->append("=").append(standard_);
 }
 
 MutableView Call::array(const char* name, const char* type, bool written) {

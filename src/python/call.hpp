@@ -8,21 +8,16 @@
 #include <string>
 #include <string_view>
 
+#include "flat/source.hpp"
 #include "mortar/runtime.hpp"
 #include "mortar/view.hpp"
 #include "object.hpp"
+#include "ops/operator.hpp"
 #include "torch.hpp"
 
 namespace mortar::python {
 
-/// The Python name of an enumerator.
-template <class Enum>
-struct Named {
-  std::string_view name;
-  Enum value;
-};
-
-/// An operator's binding reads its arguments from a Call in order, then passes its work to run().
+/// Python's arguments, as a source for the bindings of flat/operators.hpp.
 ///
 /// A Call with no arguments collects the names and types that the binding asks for instead. They
 /// become the schema of the torch operator, which therefore cannot differ from the binding.
@@ -46,13 +41,16 @@ class Call {
   int64_t integer(const char* name);
   uint32_t bit_set(const char* name);
   bool flag(const char* name);
-  /// A last argument that callers may leave out, as the dispatcher does where it has its default.
-  bool flag(const char* name, bool usual);
+  /// The dispatcher leaves out the last arguments where they have their defaults.
+  bool gives(const char* /*name*/, const char* standard) {
+    standard_ = standard;
+    return schema_ != nullptr || position_ < arguments_.size();
+  }
   /// None is all zeros.
   std::array<int64_t, 3> optional_triple(const char* name);
 
   template <class Enum, size_t kCount>
-  Enum choice(const char* name, const std::array<Named<Enum>, kCount>& choices) {
+  Enum choice(const char* name, const std::array<flat::Named<Enum>, kCount>& choices) {
     const Argument argument = next(name, "str");
     if (schema_ != nullptr) return {};
     const std::string_view given = text_or_empty(argument.object);
@@ -64,15 +62,14 @@ class Call {
     argument.refuse_value("one of" + names.substr(1));
   }
 
-  /// Calls work(context). `largest` is the view whose size tells how long that will take.
-  template <class Work>
-  void run(const Layout& largest, const Work& work) {
+  template <class Work, class... Arguments>
+  void run(const Layout& largest, const Work& work, const Arguments&... arguments) {
     if (!is_ready()) return;
     const Context context = torch::context_for(largest.device);
     if (is_long(largest)) {
-      without_gil([&] { work(context); });
+      without_gil([&] { work(arguments..., context); });
     } else {
-      work(context);
+      work(arguments..., context);
     }
     if (written_count_ > 0) torch::mark_written({written_.data(), written_count_});
   }
@@ -93,12 +90,13 @@ class Call {
   std::span<PyObject* const> arguments_;
   size_t position_ = 0;
   std::string* schema_ = nullptr;
+  const char* standard_ = nullptr;  // The default of the argument that is being read.
 
   bool may_detour_ = false;
   bool detoured_ = false;
   std::optional<bool> grad_enabled_;  // Asked at the first tensor.
   const char* numpy_argument_ = nullptr;
-  std::array<PyObject*, 4> written_{};  // As many as any operator writes.
+  std::array<PyObject*, kMostWrittenViews> written_{};
   size_t written_count_ = 0;
 };
 

@@ -40,11 +40,11 @@ PyObject* guarded(const Body& body) {
 // `self` is what bind() made: (the operator's index, its detour or None).
 PyObject* call_operator(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   return guarded([&] {
-    const Operator& target = operators()[PyLong_AsSize_t(PyTuple_GetItem(self, 0))];
+    const Binding& target = operators()[PyLong_AsSize_t(PyTuple_GetItem(self, 0))];
     PyObject* detour = PyTuple_GetItem(self, 1);
     const std::span<PyObject* const> objects(arguments, count);
     Call call(target.name, objects, detour != Py_None);
-    target.binding(call);
+    target.call(call);
     if (!call.detoured()) return Py_NewRef(Py_None);
     return PyObject_CallObject(detour, tuple_of(objects).get());
   });
@@ -100,10 +100,10 @@ PyObject* wait_for_gpu(PyObject* /*module*/, PyObject* arguments) {
 
 Object schemas() {
   Object all = own(PyDict_New());
-  for (const Operator& each : operators()) {
+  for (const Binding& each : operators()) {
     std::string arguments;
     Call call(arguments);
-    each.binding(call);
+    each.call(call);
     const Object schema = own(PyUnicode_FromFormat("(%s) -> ()", arguments.c_str()));
     if (PyDict_SetItemString(all.get(), each.name, schema.get()) != 0) throw PythonError();
   }

@@ -6,11 +6,8 @@
 
 namespace mortar::python {
 
-struct Operator {
-  const char* name;
-  void (*binding)(Call& call);
-};
+using Binding = flat::Binding<Call>;
 
-std::span<const Operator> operators();
+std::span<const Binding> operators();
 
 }  // namespace mortar::python

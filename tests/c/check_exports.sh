@@ -1,11 +1,13 @@
 #!/bin/bash
-# The shared library exports each function of mortar.h, the names in cpp_exports.txt, and no more.
+# The shared library exports the functions of mortar.h, the C++ operators, the names in
+# cpp_exports.txt, and no more.
 set -euo pipefail
 export LC_ALL=C
 here=$(dirname "$0")
 
 declared() {
   grep -v '^ *//' "$here/../../include/mortar/mortar.h" | grep -oP '^\w[\w* ]* \Kmortar_\w+(?=\()'
+  sed -nE 's/^  (\w+),$/mortar::\1/p' "$here/../../src/ops/operator.hpp"
   cat "$here/cpp_exports.txt"
 }
 

@@ -55,17 +55,16 @@ def test_every_operator_has_a_workload():
     ids=["one-token", "padded", "unaligned"],
 )
 def test_every_interface_agrees_with_the_formulas(workload, setting):
-    wanted = [names.FLOOR, "cpp", "c", "python", "eager"]
+    wanted = [names.FLOOR, "cpp", "python", "eager"]
     field, not_run = check(workload, wanted, setting)
     assert (list(field), not_run) == (wanted, {})
 
 
-@pytest.mark.parametrize("layer", ["cpp", "c"])
 @pytest.mark.parametrize("rounding", [mortar.Rounding.ONCE, mortar.Rounding.EAGER])
-def test_native_calls_get_the_rounding_that_was_asked_for(layer, rounding):
+def test_native_calls_get_the_rounding_that_was_asked_for(rounding):
     case = WORKLOADS["qk_norm_rope"].case(replace(SETTING, rounding=rounding))
     (call,) = case.calls
-    next(native.mortar_through(layer, case)).run()
+    next(native.mortar_from_cpp(case)).run()
     for each in (rounding, mortar.Rounding.STAGED):
         q, _ = mortar.qk_norm_rope(*call.arguments.values(), eps=1e-6, rounding=each)
         assert torch.equal(q, call.options["out"][0]) == (each == rounding)

@@ -10,7 +10,6 @@ UNCAPTURED = "uncaptured"
 
 MORTAR = {
     "cpp": "mortar C++",
-    "c": "mortar C",
     "python": "mortar Python",
     "graph": "mortar in graph",
 }
@@ -24,7 +23,8 @@ PEERS = {
     "vllm": "vLLM",
     "flashinfer": "FlashInfer",
 }
-LABELS = {FLOOR: "copy floor", UNCAPTURED: "mortar, no graph"} | MORTAR | PEERS
+# "c" is not timed, but saved reports may hold it.
+LABELS = {FLOOR: "copy floor", "c": "mortar C", UNCAPTURED: "mortar, no graph"} | MORTAR | PEERS
 
 
 @dataclass(frozen=True)

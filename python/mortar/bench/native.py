@@ -6,13 +6,15 @@ import time
 import weakref
 from collections.abc import Iterator
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_void_p
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from mortar import Error, Rounding, options
+import mortar
+from mortar import Error
 from mortar.bench.case import Case
 from mortar.bench.contender import Contender, Results, in_place, on_threads, thread_counts
 from mortar.bench.tensors import Unsupported, page_aligned
@@ -24,11 +26,6 @@ _COPY_METHODS = ("memcpy", "cached stores", "streaming stores", "streaming store
 # The numbers of the C++ enumerators.
 _DTYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.float8_e4m3fn: 3}
 _DTYPES |= {torch.uint8: 9, torch.int32: 10, torch.int64: 11}
-_CHOICES = {
-    name: number
-    for choice, first in [(options.Activation, 0), (options.Format, 0), (options.Pairing, 1)]
-    for number, name in enumerate(get_args(choice), first)
-}
 
 
 @functools.cache
@@ -99,14 +96,13 @@ class Program:
             )
         elif isinstance(value, c_void_p):
             self._view(name, value.value or 0)
-        elif isinstance(value, tuple):
+        elif isinstance(value, tuple | list):
             for index, each in enumerate(value):
                 self._pass(f"{name}.{index}", each)
-        elif is_dataclass(value):
-            for member in fields(value):
-                self._pass(f"{name}.{member.name}", getattr(value, member.name))
-        elif isinstance(number := _CHOICES.get(value, value), int | float):
-            self._library.bench_number(self._handle, name.encode(), c_double(number))
+        elif isinstance(value, str):
+            self._library.bench_text(self._handle, name.encode(), value.encode())
+        elif isinstance(value, int | float):
+            self._library.bench_number(self._handle, name.encode(), c_double(value))
 
     def append(self, layer: str, operation: str, arguments: dict[str, Any]) -> None:
         self._kept_alive.append(arguments)
@@ -129,10 +125,26 @@ class Program:
         return Contender(run, self.seconds, variant)
 
 
-def mortar_through(layer: str, case: Case) -> Iterator[Contender]:
-    """`layer` is "cpp" or "c"."""
+class _Recorder(TorchDispatchMode):
+    """Appends mortar's flat calls to a program, and does not make them."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self._program = program
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace != "mortar":
+            return func(*args, **(kwargs or {}))
+        # Last arguments that have their defaults are left out.
+        names = (argument.name for argument in func._schema.arguments)
+        self._program.append("cpp", func._opname, dict(zip(names, args, strict=False)))
+        return None
+
+
+def mortar_from_cpp(case: Case) -> Iterator[Contender]:
     program = Program("driver", torch.get_num_threads())
-    for call in case.calls:
-        program.append(layer, call.operator, {"rounding": Rounding.STAGED} | call.named)
+    with _Recorder(program):
+        for call in case.calls:
+            getattr(mortar, call.operator)(**call.named)
     contender = program.contender(in_place(case.calls))
     yield replace(contender, own_threads=torch.get_num_threads() > 1)

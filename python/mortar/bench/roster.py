@@ -15,7 +15,7 @@ from mortar.bench.tensors import Unsupported
 
 Makers = dict[str, Callable[[], Iterator[Contender]]]
 
-_FROM_NATIVE_CODE = ("cpp", "c", "generated_cpp")
+_FROM_NATIVE_CODE = ("cpp", "generated_cpp")
 _CPU_ONLY = (*_FROM_NATIVE_CODE, "generated", "onednn", "onnxruntime")
 _OPERATORS = {
     "onednn": onednn.OPERATORS,
@@ -69,8 +69,7 @@ def makers(case: Case) -> Makers:
     inductor = pytorch.Inductor(case)
     of_case: dict[str, Callable[[Case], Iterator[Contender]]] = {
         names.FLOOR: native.floor if case.setting.device == "cpu" else gpu.floor,
-        "cpp": functools.partial(native.mortar_through, "cpp"),
-        "c": functools.partial(native.mortar_through, "c"),
+        "cpp": native.mortar_from_cpp,
         "python": _mortar_from_python,
         "graph": functools.partial(_mortar_from_python, compiled=True),
         "eager": pytorch.eager,
