@@ -31,11 +31,12 @@ _ALIGNED_FROM_BYTES = 1 << 18
 
 _torch: Any = None
 _torch_tensor: Any = ()
+_plain_types: tuple[type, ...] = ()
 
 
 def connect_torch(module: Any) -> None:
-    global _torch, _torch_tensor
-    _torch, _torch_tensor = module, module.Tensor
+    global _torch, _torch_tensor, _plain_types
+    _torch, _torch_tensor, _plain_types = module, module.Tensor, (module.Tensor, type(None))
 
 
 def _is_numpy(x: object) -> bool:
@@ -45,6 +46,19 @@ def _is_numpy(x: object) -> bool:
 
 def is_array(x: object) -> bool:
     return isinstance(x, _torch_tensor) or _is_numpy(x)
+
+
+def refuse_parameter(operator: str, residual: Any) -> None:
+    """For a residual that is about to be overwritten, though the caller named it only as input."""
+    if not isinstance(residual, _torch_tensor):
+        return
+    for each in (residual, residual._base):
+        # The first test only spares plain tensors the second, which is slow.
+        if type(each) not in _plain_types and isinstance(each, _torch.nn.Parameter):
+            raise Error(
+                f"{operator}: residual is {'' if each is residual else 'a view of '}a Parameter, "
+                "which the sum would overwrite; expected a residual_out to receive it"
+            )
 
 
 def _numpy_empty(shape: Sequence[int], dtype: Any) -> Any:

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from mortar import _inductor, _native
+from mortar import _dynamo, _functionalize, _native
+from mortar._arrays import refuse_parameter
 from mortar.errors import Error
 
 # The registrations last as long as this object does.
 _library = torch.library.Library("mortar", "DEF")
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
 
 def _no_derivative(operator: str, kind: str) -> RuntimeError:
@@ -46,12 +48,10 @@ class _NoGradient(torch.autograd.Function):
 
 
 def _autograd_kernel(name: str, operator: Any) -> Callable[..., None]:
-    names = [argument.name for argument in operator._schema.arguments]
-    outputs = [argument.name for argument in operator._schema.arguments if argument.is_write]
+    positions = _functionalize.written_positions(operator)
 
     def kernel(*arguments: Any) -> None:
-        named = dict(zip(names, arguments, strict=False))
-        written = [named[output] for output in outputs if named[output] is not None]
+        written = [arguments[place] for place in positions if arguments[place] is not None]
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise _no_derivative(name, "forward-mode derivative")
@@ -62,7 +62,7 @@ def _autograd_kernel(name: str, operator: Any) -> Callable[..., None]:
                 if tensor.is_floating_point():
                     _NoGradient.apply(tensor, name, *sources)
         with torch._C._AutoDispatchBelowAutograd():
-            _inductor.call(operator, named, outputs)
+            operator(*arguments)
         torch.autograd.graph.increment_version(written)
 
     return kernel
@@ -70,21 +70,58 @@ def _autograd_kernel(name: str, operator: Any) -> Callable[..., None]:
 
 def _fake_kernel(name: str, operator: Any) -> Callable[..., None]:
     names = [argument.name for argument in operator._schema.arguments]
+    positions = _functionalize.written_positions(operator)
 
-    def kernel(*arguments: object) -> None:
-        # Every trace passes here, so only programs that compile mortar's calls are affected.
-        _inductor.teach_storage_offsets()
-        # One meta tensor sends the whole call here, which would leave real outputs unwritten.
-        (first, device), *others = (
-            (argument, value.device)
+    def kernel(*arguments: Any) -> None:
+        tensors = [
+            (argument, value)
             for argument, value in zip(names, arguments, strict=False)
             if isinstance(value, torch.Tensor)
-        )
-        for argument, other in others:
-            if other != device:
-                raise Error(f"{name}: {argument} is on {other}; expected {device}, like {first}")
+        ]
+        first, device = tensors[0][0], tensors[0][1].device
+        for argument, tensor in tensors:
+            # One meta tensor sends the whole call here, which would leave real outputs unwritten.
+            if tensor.device != device:
+                raise Error(
+                    f"{name}: {argument} is on {tensor.device}; expected {device}, like {first}"
+                )
+        if backend := _dynamo.current_backend():
+            written = (arguments[place] for place in positions)
+            backend.written.update(each.untyped_storage() for each in written if each is not None)
 
     return kernel
+
+
+def _refuse_parameter(operator: str, tensor: torch.Tensor) -> None:
+    # TorchDynamo does not trace again when a plain tensor gives way to a parameter's view.
+    if backend := _dynamo.current_backend():
+        backend.no_parameters[tensor.untyped_storage()] = operator
+    else:
+        refuse_parameter(operator, tensor)
+
+
+def _define(name: str, schema: str) -> Any:
+    _library.define(name + schema, tags=_TAGS)
+    return getattr(torch.ops.mortar, name).default
+
+
+def _register_operator(name: str, schema: str) -> Any:
+    operator = _define(name, schema)
+    # This comes first, so that an operator which cannot be traced rightly cannot be traced at all.
+    windowed = _define(_functionalize.windowed_name(name), _functionalize.windowed_schema(operator))
+    _functionalize.register_windows(operator, windowed, _library)
+    kernel = _functionalize.windowed_kernel(name, operator)
+    _library.impl(windowed, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(windowed, _fake_kernel(name, windowed), lib=_library)
+
+    # The extension refuses by name whatever it cannot read, so every back end goes to it.
+    for backends in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA"):
+        _library.impl(name, _native.bind(name, None), backends)
+    # Plain tensors that need no gradient run from here, without a second dispatch.
+    _library.impl(name, _native.bind(name, _autograd_kernel(name, operator)), "Autograd")
+    _library.impl(name, torch.library.fallthrough_kernel, "Negative")
+    torch.library.register_fake(operator, _fake_kernel(name, operator), lib=_library)
+    return operator
 
 
 def register() -> dict[str, Callable[..., object]]:
@@ -96,16 +133,9 @@ def register() -> dict[str, Callable[..., object]]:
         lambda gradient, operator: gradient.new_empty((), dtype=torch.float32),
         lib=_library,
     )
-
-    operators = {}
-    for name, schema in _native.SCHEMAS.items():
-        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-        operator = operators[name] = getattr(torch.ops.mortar, name).default
-        # The extension refuses by name whatever it cannot read, so every back end goes to it.
-        for backends in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA"):
-            _library.impl(name, _native.bind(name, None), backends)
-        # Plain tensors that need no gradient run from here, without a second dispatch.
-        _library.impl(name, _native.bind(name, _autograd_kernel(name, operator)), "Autograd")
-        _library.impl(name, torch.library.fallthrough_kernel, "Negative")
-        torch.library.register_fake(operator, _fake_kernel(name, operator), lib=_library)
-    return operators
+    _library.define("_refuse_parameter(str operator, Tensor tensor) -> ()")
+    _library.impl("_refuse_parameter", _refuse_parameter, "CompositeImplicitAutograd")
+    note_base = _define("_note_base", "(Tensor base) -> ()")
+    _library.impl(note_base, lambda base: None, "CompositeExplicitAutograd")
+    _functionalize.register_note_base(note_base, _library)
+    return {name: _register_operator(name, schema) for name, schema in _native.SCHEMAS.items()}

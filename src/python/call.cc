@@ -134,6 +134,7 @@ MutableView Call::tensor(const Argument& argument, bool written) {
   if (may_detour_ && !detoured_)
     detoured_ = torch::needs_dispatcher(argument.object, *grad_enabled_);
 
+  if (!detoured_) torch::refuse_negated(argument);
   MutableView view = detoured_ ? MutableView() : torch::view_of(argument);
   if (!view && !detoured_) {
     if (!may_detour_) argument.refuse("has no strided memory", "a dense tensor that holds data");

@@ -65,7 +65,9 @@ class Call {
   template <class Work, class... Arguments>
   void run(const Layout& largest, const Work& work, const Arguments&... arguments) {
     if (!is_ready()) return;
-    const Context context = torch::context_for(largest.device);
+    Context context = torch::context_for(largest.device);
+    // A program on arrays may have inherited PyTorch's pool by a fork that mortar never saw.
+    if (numpy_argument_ != nullptr) context.parallel_for = nullptr;
     if (is_long(largest)) {
       without_gil([&] { work(arguments..., context); });
     } else {

@@ -1,14 +1,17 @@
 // mortar._native. It keeps to CPython's stable ABI, so one build serves 3.11 and later.
+#include <algorithm>
 #include <array>
 #include <new>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "call.hpp"
 #include "mortar/error.hpp"
 #include "mortar/runtime.hpp"
 #include "object.hpp"
 #include "operators.hpp"
+#include "ops/overlap.hpp"
 #include "torch.hpp"
 
 namespace mortar::python {
@@ -37,6 +40,10 @@ PyObject* guarded(const Body& body) {
   return nullptr;
 }
 
+PyCFunction as_method(PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
 // `self` is what bind() made: (the operator's index, its detour or None).
 PyObject* call_operator(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   return guarded([&] {
@@ -51,9 +58,7 @@ PyObject* call_operator(PyObject* self, PyObject* const* arguments, Py_ssize_t c
 }
 
 PyObject* bind(PyObject* /*module*/, PyObject* arguments) {
-  static PyMethodDef definition{
-      "flat_call", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_operator)),
-      METH_FASTCALL, nullptr};
+  static PyMethodDef definition{"flat_call", as_method(call_operator), METH_FASTCALL, nullptr};
   const char* name = nullptr;
   PyObject* detour = nullptr;
   if (PyArg_ParseTuple(arguments, "sO", &name, &detour) == 0) return nullptr;
@@ -68,6 +73,32 @@ PyObject* bind(PyObject* /*module*/, PyObject* arguments) {
 
 PyObject* connect_torch(PyObject* /*module*/, PyObject* torch_module) {
   return guarded([&] { return Py_NewRef(torch::connect(torch_module) ? Py_True : Py_False); });
+}
+
+bool may_any_overlap(std::span<PyObject* const> tensors) {
+  std::vector<View> views;
+  for (PyObject* tensor : tensors) {
+    const View view = torch::is_tensor(tensor) ? torch::view_of({"", "", tensor}) : MutableView();
+    if (!view) return true;
+    if (std::count(view.shape.begin(), view.shape.begin() + view.rank, 0) > 0) continue;
+    for (const View& other : views) {
+      const auto distance = static_cast<int64_t>(reinterpret_cast<intptr_t>(other.data) -
+                                                 reinterpret_cast<intptr_t>(view.data));
+      if (may_overlap(view, other, distance)) return true;
+    }
+    views.push_back(view);
+  }
+  return false;
+}
+
+PyObject* tensors_may_overlap(PyObject* /*module*/, PyObject* const* tensors, Py_ssize_t count) {
+  return guarded([&] {
+    try {
+      return PyBool_FromLong(may_any_overlap({tensors, static_cast<size_t>(count)}) ? 1 : 0);
+    } catch (const Error&) {  // A type or rank that no view has.
+      return Py_NewRef(Py_True);
+    }
+  });
 }
 
 PyObject* get_instruction_set(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -116,13 +147,15 @@ PyObject* create_module() {
        "bind(name, detour): an operator's flat function. A call that PyTorch's dispatcher has to "
        "see goes to detour(*arguments), unless that is None."},
       {"connect_torch", connect_torch, METH_O, "Whether tensors of this PyTorch can be used."},
+      {"may_overlap", as_method(tensors_may_overlap), METH_FASTCALL,
+       "Whether any two of these tensors share a byte. True where that cannot be told."},
       {"instruction_set", get_instruction_set, METH_NOARGS,
        "The CPU path in use: 'scalar', 'avx2', 'avx512' or 'neon'. MORTAR_ISA forces one."},
       {"gpu_backend", get_gpu_backend, METH_NOARGS,
        "The GPU back end in this build: 'cuda', 'hip' or 'none'."},
       {"gpu_count", get_gpu_count, METH_NOARGS, "The GPUs that the back end can see."},
       {"num_threads", get_num_threads, METH_NOARGS,
-       "The threads of a large CPU call: PyTorch's setting if it is loaded, else OpenMP's."},
+       "The threads of a large CPU call: PyTorch's setting if it is loaded, else mortar's own."},
       {"synchronize", wait_for_gpu, METH_VARARGS, "Waits for the GPU of this index, or for all."},
       {},
   });

@@ -32,6 +32,10 @@ inline Object attribute(PyObject* object, const char* name) {
   return own(PyObject_GetAttrString(object, name));
 }
 
+inline bool has_attribute(PyObject* object, const char* name) {
+  return PyObject_HasAttrString(object, name) != 0;
+}
+
 inline Object call(PyObject* function) { return own(PyObject_CallNoArgs(function)); }
 
 inline Object call(PyObject* function, PyObject* argument) {

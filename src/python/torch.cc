@@ -1,6 +1,7 @@
 #include "torch.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -30,6 +31,7 @@ struct Library {
   PyObject* is_grad_enabled = nullptr;
   PyObject* increment_version = nullptr;
   std::vector<PyObject*> observers{};  // Each returns something true while it is recording.
+  bool knows_observers = false;        // They have private names, which a release may drop.
 
   // From the stable C interface, torch/csrc/stable/c/shim.h. Each returns 0 on success.
   int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, TaskRange run,
@@ -38,6 +40,9 @@ struct Library {
 };
 
 Library library;
+
+// PyTorch's pool does not survive a fork: the child would wait for threads that are gone.
+bool forked = false;
 
 constexpr std::array<std::pair<dlpack::DataType, DType>, 12> kTypes{{
     {{TypeCode::bfloat, 16, 1}, DType::bf16},
@@ -56,7 +61,7 @@ constexpr std::array<std::pair<dlpack::DataType, DType>, 12> kTypes{{
 
 const dlpack::ExchangeApi* find_exchange_api(PyObject* tensor_type) {
   constexpr const char* kName = "__dlpack_c_exchange_api__";
-  if (PyObject_HasAttrString(tensor_type, kName) == 0) return nullptr;
+  if (!has_attribute(tensor_type, kName)) return nullptr;
   const Object capsule = attribute(tensor_type, kName);
   if (PyCapsule_IsValid(capsule.get(), dlpack::kCapsuleName) == 0) return nullptr;
   const auto* api = static_cast<const dlpack::ExchangeApi*>(
@@ -117,27 +122,37 @@ bool lacks_storage(const Argument& tensor, const MutableView& view) {
 }  // namespace
 
 bool connect(PyObject* module) {
-  if (PyObject_HasAttrString(module, "Tensor") == 0) return false;
+  if (!has_attribute(module, "Tensor")) return false;
   Object tensor_type = attribute(module, "Tensor");
   Library found{.exchange = find_exchange_api(tensor_type.get())};
   if (found.exchange == nullptr) return false;
 
   const Object core = attribute(module, "_C");
+  const Object autograd = attribute(module, "autograd");
   const auto keep = [](const Object& owner, const char* name) {
     return attribute(owner.get(), name).release();
   };
   found.requires_grad_name = own(PyUnicode_InternFromString("requires_grad")).release();
-  found.forward_ad = keep(attribute(module, "autograd"), "forward_ad");
+  found.forward_ad = keep(autograd, "forward_ad");
   found.dual_level_name = own(PyUnicode_InternFromString("_current_level")).release();
   found.is_neg = keep(tensor_type, "is_neg");
   found.storage_offset = keep(tensor_type, "storage_offset");
-  found.is_grad_enabled = keep(core, "is_grad_enabled");
-  found.increment_version = keep(core, "_increment_version");
-  found.observers = {keep(core, "_len_torch_dispatch_stack"),
-                     keep(core, "_is_torch_function_mode_enabled")};
+  found.is_grad_enabled = attribute(module, "is_grad_enabled").release();
+  // The public function only wraps the private one, which is faster.
+  found.increment_version = has_attribute(core.get(), "_increment_version")
+                                ? keep(core, "_increment_version")
+                                : keep(attribute(autograd.get(), "graph"), "increment_version");
+  found.knows_observers = has_attribute(found.forward_ad, "_current_level");
+  for (const char* name : {"_len_torch_dispatch_stack", "_is_torch_function_mode_enabled"}) {
+    found.knows_observers &= has_attribute(core.get(), name);
+    if (found.knows_observers) found.observers.push_back(keep(core, name));
+  }
   // TorchScript's tracer is being removed from PyTorch.
-  if (PyObject_HasAttrString(core.get(), "_is_tracing") != 0) {
+  if (has_attribute(core.get(), "_is_tracing")) {
     found.observers.push_back(keep(core, "_is_tracing"));
+  } else if (has_attribute(module, "jit") &&
+             has_attribute(attribute(module, "jit").get(), "trace")) {
+    found.knows_observers = false;
   }
   found.parameter_type =
       reinterpret_cast<PyTypeObject*>(keep(attribute(module, "nn"), "Parameter"));
@@ -148,6 +163,7 @@ bool connect(PyObject* module) {
     find_symbol(handle, "torch_get_num_threads", found.get_num_threads);
   }
   library = std::move(found);
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
   return true;
 }
 
@@ -156,6 +172,7 @@ bool is_tensor(PyObject* object) {
 }
 
 bool is_observed() {
+  if (!library.knows_observers) return true;
   const Object dual_level = own(PyObject_GetAttr(library.forward_ad, library.dual_level_name));
   if (PyLong_AsLong(dual_level.get()) >= 0) return true;
   return std::any_of(library.observers.begin(), library.observers.end(),
@@ -170,11 +187,13 @@ bool needs_dispatcher(PyObject* tensor, bool grad_enabled) {
   return grad_enabled && is_true(own(PyObject_GetAttr(tensor, library.requires_grad_name)));
 }
 
-MutableView view_of(const Argument& tensor) {
-  // DLPack would hand over the memory, which holds the opposite signs.
+void refuse_negated(const Argument& tensor) {
   if (is_true(call(library.is_neg, tensor.object))) {
     tensor.refuse("is a lazily negated view", "the result of its resolve_neg()");
   }
+}
+
+MutableView view_of(const Argument& tensor) {
   MutableView view;  // Every path returns it, so that it is built in the caller's place.
   dlpack::Tensor borrowed{};
   if (library.exchange->borrow_tensor(tensor.object, &borrowed) != 0) {
@@ -213,7 +232,7 @@ Context context_for(Device device) {
     if (current_stream(own_gpu_type(), device.gpu_index, &context.stream) != 0) throw PythonError();
   } else if (library.parallel_for != nullptr && library.get_num_threads != nullptr &&
              library.get_num_threads(&threads) == 0) {
-    context.threads = static_cast<int32_t>(threads);
+    context.threads = forked ? 1 : static_cast<int32_t>(threads);
     context.parallel_for = run_on_torch_threads;
   }
   return context;

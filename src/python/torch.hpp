@@ -16,7 +16,8 @@ bool connect(PyObject* module);
 
 bool is_tensor(PyObject* object);
 
-/// Whether a mode, a tracer or forward-mode autograd is following this thread's operators.
+/// Whether a mode, a tracer or forward-mode autograd is following this thread's operators. True
+/// if this PyTorch cannot be asked.
 bool is_observed();
 
 bool is_grad_enabled();
@@ -24,13 +25,17 @@ bool is_grad_enabled();
 /// Whether `tensor` is a subclass with behaviour of its own, or one that autograd is following.
 bool needs_dispatcher(PyObject* tensor, bool grad_enabled);
 
+/// The memory of a lazily negated view holds the opposite signs, and view_of() does not notice.
+void refuse_negated(const Argument& tensor);
+
 /// The tensor's memory. An absent view if it has none with strides: meta, sparse, batched...
 MutableView view_of(const Argument& tensor);
 
 /// Tells autograd that these were written, so that it refuses to use a copy that it had saved.
 void mark_written(std::span<PyObject* const> tensors);
 
-/// PyTorch's current stream on a GPU, or its threads on the CPU. The default without PyTorch.
+/// PyTorch's current stream on a GPU, or its threads on the CPU: one in a forked child. The default
+/// without PyTorch.
 Context context_for(Device device);
 
 }  // namespace mortar::python::torch

@@ -1,5 +1,7 @@
 """mortar has no gradients. It says so, and never lets autograd use a value that it overwrote."""
 
+import functools
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -86,3 +88,74 @@ def test_reading_or_refusing_leaves_a_saved_tensor_usable():
         norm(saved[:2], out=saved)
     loss.backward()
     assert_same_bits(factor.grad, saved.sum(0))
+
+
+NORMS = [name for name in SAMPLES if "residual" in sample(name)[1]]
+VIEWS = {
+    "whole": lambda table: table,
+    "slice": lambda table: table[:],
+    "view of a view": lambda table: table.T[None][0].T,
+}
+
+
+def with_parameter(name, requires_grad=True):
+    """A norm as a function of its residual alone, and a parameter to be that."""
+    function, arguments = sample(name)
+    parameter = torch.nn.Parameter(arguments.pop("residual"), requires_grad)
+    arguments.pop("residual_out", None)
+    return functools.partial(function, **arguments), parameter
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+@pytest.mark.parametrize("requires_grad", [True, False])
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("name", NORMS)
+def test_a_parameter_is_overwritten_only_on_request(name, view, requires_grad, mode):
+    function, parameter = with_parameter(name, requires_grad)
+    before = parameter.detach().clone()
+    with mode():
+        with pytest.raises(
+            mortar.Error, match=r"residual is (a view of )?a Parameter.*residual_out"
+        ):
+            function(residual=VIEWS[view](parameter))
+        total = torch.empty_like(before)
+        function(residual=VIEWS[view](parameter), residual_out=total)
+    assert_same_bits(parameter, before)
+    with torch.no_grad():
+        function(residual=parameter, residual_out=parameter)
+    assert_same_bits(parameter, total)
+
+
+@pytest.mark.usefixtures("empty_caches")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("sliced", ["inside", "outside"])
+@pytest.mark.parametrize("name", NORMS)
+def test_a_compiled_call_does_not_overwrite_a_parameter(name, sliced, mode):
+    function, frozen = with_parameter(name, requires_grad=False)
+    before = frozen.detach().clone()
+    inside, outside = (
+        VIEWS["slice" if sliced == each else "whole"] for each in ("inside", "outside")
+    )
+    compiled = torch.compile(lambda r: function(residual=inside(r)), fullgraph=True)
+    parameters = [frozen, torch.nn.Parameter(frozen.detach())]
+    plain = before.clone()
+    with mode():
+        compiled(outside(plain))  # A frozen parameter's view passes this graph's guards.
+        for parameter in parameters:
+            with pytest.raises(mortar.Error, match=r"residual is (a view of )?a Parameter"):
+                compiled(outside(parameter))
+    assert_same_bits(frozen, before)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_refuses_to_overwrite_a_parameter(strict):
+    class Embedding(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Parameter(gaussian(8, 16))
+
+        def forward(self, x):
+            return norm(x, residual=self.table[:3])
+
+    with torch.no_grad(), pytest.raises(Exception, match="residual is a view of a Parameter"):
+        torch.export.export(Embedding(), (gaussian(3, 16),), strict=strict)

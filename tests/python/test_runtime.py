@@ -94,6 +94,41 @@ def test_without_pytorch_threads_follow_openmp_and_survive_a_fork():
     )
 
 
+def test_with_pytorch_a_forked_child_runs_on_one_thread():
+    run_script("""
+        import os, signal
+        import numpy as np
+        import mortar, torch
+
+        torch.set_num_threads(3)
+        array = np.random.default_rng(0).standard_normal((512, 4096), np.float32)
+        expected = mortar.rms_norm(torch.from_numpy(array), eps=1e-6).numpy()
+        mortar.rms_norm(array, eps=1e-6)
+        if os.fork() == 0:
+            signal.alarm(20)
+            results = [mortar.rms_norm(x, eps=1e-6) for x in (array, torch.from_numpy(array))]
+            same = all(np.array_equal(each, expected) for each in results)
+            os._exit(0 if same and mortar.num_threads() == 1 else 1)
+        assert os.wait()[1] == 0 and mortar.num_threads() == 3
+    """)
+
+
+def test_arrays_do_not_hang_a_child_that_imports_mortar_after_the_fork():
+    run_script("""
+        import os, signal
+        import numpy as np
+        import torch
+
+        torch.set_num_threads(3)
+        torch.ones(512, 4096).exp()
+        if os.fork() == 0:
+            signal.alarm(60)
+            import mortar
+            os._exit(0 if mortar.rms_norm(np.ones((512, 4096), np.float32), eps=0.0).all() else 1)
+        assert os.wait()[1] == 0
+    """)
+
+
 def test_instruction_set_can_be_forced():
     script = "import mortar; print(mortar.instruction_set())"
     assert run_script(script, MORTAR_ISA="scalar") == "scalar\n"

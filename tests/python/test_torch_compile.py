@@ -5,9 +5,9 @@ import re
 import pytest
 import torch
 from torch._inductor.utils import run_and_get_code
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import mortar
+from compiling import flat_call
 from helpers import assert_same_bits, bits, gaussian
 from samples import SAMPLES, effects, rope_tables, sample
 
@@ -15,37 +15,7 @@ from samples import SAMPLES, effects, rope_tables, sample
 COPYING = r"cpp_fused|aten\.(copy|clone)"
 
 
-@pytest.fixture(autouse=True)
-def _compile_afresh():
-    torch.compiler.reset()
-    # PyTorch's caches on disk know nothing of changes to an operator's registration.
-    with (
-        torch._inductor.config.patch(fx_graph_cache=False),
-        torch._functorch.config.patch(enable_autograd_cache=False),
-    ):
-        yield
-
-
-class Recorder(TorchDispatchMode):
-    """Holds back mortar's calls, and keeps them."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace != "mortar":
-            return operator(*args, **(kwargs or {}))
-        self.calls.append((operator, args))
-        return None
-
-
-def flat_call(name):
-    function, arguments = sample(name)
-    with Recorder() as recorder:
-        function(**arguments)
-    (call,) = recorder.calls
-    return call
+pytestmark = pytest.mark.usefixtures("empty_caches")
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -99,6 +69,13 @@ def attention_inputs(qkv, weight, cos, sin, positions, kv_cache, slots):
     )  # fmt: skip
 
 
+@pytest.fixture(params=[True, False], ids=["default", "as vLLM"])
+def _either_functionalization(request):
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=request.param):
+        yield
+
+
+@pytest.mark.usefixtures("_either_functionalization")
 def test_inductor_copies_no_cache_when_q_and_k_share_a_buffer():
     def arguments(tokens):
         cos, sin = rope_tables(64, 32)
@@ -117,7 +94,7 @@ def test_inductor_copies_no_cache_when_q_and_k_share_a_buffer():
         actual, (code,) = run_and_get_code(effects, compiled, arguments(5))
         assert_same_bits(actual, effects(attention_inputs, arguments(5)))
         assert_same_bits(effects(compiled, arguments(7)), effects(attention_inputs, arguments(7)))
-    assert "torch.ops.mortar.qk_norm_rope_cache" in code
+    assert "qk_norm_rope_cache" in code
     assert not re.search(COPYING, code), code
 
 
@@ -159,6 +136,21 @@ def test_export():
     assert_same_bits(program.module()(gaussian(9, 16)), Norm()(gaussian(9, 16)))
 
 
+@pytest.mark.usefixtures("_either_functionalization")
+def test_inductor_copies_no_cache_that_is_viewed_as_fp8_inside_the_graph():
+    def write(k, pool, slots):
+        k_cache, v_cache = (pool[1, half].view(torch.float8_e4m3fn) for half in range(2))
+        mortar.write_kv_cache(k, k, k_cache, v_cache, slots, k_scale=1.0, v_scale=2.0)
+
+    k, slots = gaussian(3, 2, 32), torch.arange(3)
+    actual, expected = (torch.zeros(3, 2, 1, 16, 2, 32, dtype=torch.uint8) for _ in range(2))
+    _, (code,) = run_and_get_code(torch.compile(write, fullgraph=True), k, actual[1:], slots)
+    write(k, expected[1:], slots)
+    assert_same_bits(actual, expected)
+    assert not re.search(COPYING, code), code
+
+
+@pytest.mark.usefixtures("_either_functionalization")
 @pytest.mark.parametrize("name", ["write_kv_cache/fp8", "qk_norm_rope_cache"])
 def test_inductor_copies_no_cache_when_both_are_passed_as_slices_of_one_buffer(name):
     def arguments():

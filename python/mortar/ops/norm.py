@@ -1,7 +1,7 @@
 """RMSNorm and LayerNorm."""
 
 from mortar._arrays import T, Tensor, empty_like
-from mortar._kernels import kernels
+from mortar._kernels import in_place, kernels
 from mortar.ops.quantize import QuantizedOut, quantized_outputs
 from mortar.options import Quant, Rounding
 
@@ -23,13 +23,14 @@ def rms_norm(
         x: [..., width] of rank 1 to 4, in f32, f16 or bf16.
         weight: [width] in f32, f16 or bf16, never narrowed. None is all ones.
         residual: Like x. With it h = x + residual, and without it h = x.
-        residual_out: Receives h, rounded to x's type. By default it is `residual` itself.
+        residual_out: Receives h, rounded to x's type. By default it is `residual` itself, which
+            must then be neither a Parameter nor a view of one.
         out: Like x, and may be x.
     """
     if out is None:
         out = empty_like(x)
-    if residual_out is None:
-        residual_out = residual
+    if residual_out is None and residual is not None:
+        residual_out = in_place("rms_norm", residual)
     kernels().rms_norm(x, weight, eps, weight_offset, residual, residual_out, rounding, out)
     return out
 
@@ -51,8 +52,8 @@ def layer_norm(
     """
     if out is None:
         out = empty_like(x)
-    if residual_out is None:
-        residual_out = residual
+    if residual_out is None and residual is not None:
+        residual_out = in_place("layer_norm", residual)
     kernels().layer_norm(x, weight, bias, eps, residual, residual_out, rounding, out)
     return out
 
@@ -72,8 +73,8 @@ def rms_norm_quantize(
 ) -> tuple[T, T | None]:
     """`rms_norm`, then `quantize`, in one pass. Returns (codes, scales)."""
     result, flat = quantized_outputs("rms_norm_quantize", x, quant, scale, out)
-    if residual_out is None:
-        residual_out = residual
+    if residual_out is None and residual is not None:
+        residual_out = in_place("rms_norm_quantize", residual)
     kernels().rms_norm_quantize(
         x, weight, eps, weight_offset, residual, residual_out, rounding, *flat
     )
@@ -95,7 +96,7 @@ def layer_norm_quantize(
 ) -> tuple[T, T | None]:
     """`layer_norm`, then `quantize`, in one pass. Returns (codes, scales)."""
     result, flat = quantized_outputs("layer_norm_quantize", x, quant, scale, out)
-    if residual_out is None:
-        residual_out = residual
+    if residual_out is None and residual is not None:
+        residual_out = in_place("layer_norm_quantize", residual)
     kernels().layer_norm_quantize(x, weight, bias, eps, residual, residual_out, rounding, *flat)
     return result
