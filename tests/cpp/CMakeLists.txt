@@ -68,6 +68,7 @@ endforeach()
 add_test(NAME memory COMMAND mortar_memory_tests --gtest_brief=1)
 add_test(NAME threads COMMAND mortar_thread_tests --gtest_brief=1)
 set_tests_properties(memory threads PROPERTIES LABELS cpu)
+set_tests_properties(threads PROPERTIES SKIP_REGULAR_EXPRESSION "one processor needs no workers")
 
 if(TARGET mortar_sim)
   foreach(warp 32 64)
