@@ -62,7 +62,7 @@ test-arm: $(ARM_TBB) ## Check the golden hashes on NEON, under QEMU
 	  -DCMAKE_CXX_COMPILER=$(ARM_CXX) -DCMAKE_CXX_FLAGS=-O2 \
 	  -DCMAKE_PREFIX_PATH=$(abspath $(ARM_TBB))/usr \
 	  -DMORTAR_HIGHWAY_INCLUDE_DIR=$(CURDIR)/build/arm/include)
-	$(ARM_CXX) -std=c++20 -O1 -ffp-contract=off -Iinclude -Itests -Itests/cpp tests/reference/*.cc \
+	$(ARM_CXX) -std=c++20 -O1 -ffp-contract=off -Iinclude -Isrc -Itests -Itests/cpp tests/reference/*.cc \
 	  tests/cpp/support/*.cc tests/cpp/golden.cc -Lbuild/arm -lmortar -o build/arm/mortar_golden
 	MORTAR_ISA=neon $(ON_ARM) build/arm/mortar_golden $(GOLDEN_HASHES)
 	MORTAR_ISA=scalar $(ON_ARM) build/arm/mortar_golden $(GOLDEN_HASHES)

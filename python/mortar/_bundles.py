@@ -1,5 +1,7 @@
 """The arguments that several families in the table of operators (`_table.py`) share."""
 
+from dataclasses import replace
+
 from mortar._kinds import (
     FP8,
     Argument,
@@ -93,7 +95,7 @@ def rope(over: Tensor, tokens: str = "N", optional: bool = False) -> Arguments:
         Choice("section_layout", SECTION_LAYOUT, "chunked"),
     )
     rotation = Bundle("rope", "Rope", fields, over=over.name, optional=optional)
-    return rotation, indices("positions", f"3? {tokens}", optional=True)
+    return rotation, replace(indices("positions", f"3? {tokens}", optional=True), needs="cos")
 
 
 SLOTS = indices("slots", "N")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import c_interface
 import flat_calls
+import for_tests
 import listings
 from table import ROOT
 
@@ -34,7 +35,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
 
-    files = c_interface.files() | flat_calls.files() | listings.files()
+    files = c_interface.files() | flat_calls.files() | listings.files() | for_tests.files()
     paths = sorted([*files, ".gitattributes"])
     files[".gitattributes"] = "".join(f"/{path} linguist-generated\n" for path in paths)
     stale = []

@@ -1,8 +1,13 @@
 find_package(GTest REQUIRED)
 
-add_executable(mortar_c_tests attention_operators_test.cc row_operators_test.cc runtime_test.cc)
-target_include_directories(mortar_c_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(mortar_c_tests PRIVATE mortar GTest::gmock GTest::gtest_main)
+add_library(mortar_through_c OBJECT through_c.cc)
+target_include_directories(mortar_through_c PUBLIC .)
+target_link_libraries(mortar_through_c PUBLIC mortar mortar_test_support)
+target_compile_options(mortar_through_c PRIVATE -O1)
+mortar_warnings(mortar_through_c)
+
+mortar_test_program(mortar_c_tests mortar_through_c GTest::gmock GTest::gtest_main)
+target_sources(mortar_c_tests PRIVATE operators_test.cc runtime_test.cc)
 # GoogleTest's macros are slow to optimise.
 target_compile_options(mortar_c_tests PRIVATE -O0)
 mortar_warnings(mortar_c_tests)

@@ -5,11 +5,9 @@ if(NOT TARGET mortar_reference)
   add_subdirectory(../reference ../reference)
 endif()
 
-add_library(mortar_test_support OBJECT
-  support/arena.cc support/backend.cc support/call.cc support/case.cc support/damage.cc
-  support/make_call.cc support/random_recipe.cc support/recipe.cc support/separate.cc
-  support/values.cc)
-target_include_directories(mortar_test_support PUBLIC .)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(mortar_test_support OBJECT ${support_sources})
+target_include_directories(mortar_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_test_support PUBLIC mortar_reference)
 
 add_library(mortar_test_main OBJECT testing.cc)

@@ -7,6 +7,7 @@
 
 #include "reference/formulas.hpp"
 #include "reference/numbers.hpp"
+#include "support/customs.hpp"
 #include "support/separate.hpp"
 #include "testing.hpp"
 
@@ -65,10 +66,8 @@ TEST_P(Accuracy, HoldsForEveryTail) {
 }
 
 TEST_P(Accuracy, HoldsForWideRows) {
-  const bool indexer = is_one_of(GetParam(), {Op::indexer_rope_quantize_cache,
-                                              Op::write_indexer_cache, Op::gather_indexer_cache});
   for (const int64_t width : {256, 768, 1024, 4096, 7168, 16384, 70001}) {
-    if (indexer && width > kMaxIndexerWidth) break;
+    if (width > customs_of(GetParam()).widest) break;
     for (const int64_t group : {kPerRow, width % 128 == 0 ? 128 : kStatic}) {
       ASSERT_TRUE(runs_right({.op = GetParam(),
                               .tokens = 2,
@@ -81,17 +80,15 @@ TEST_P(Accuracy, HoldsForWideRows) {
   }
 }
 
-/// The operators whose results are not exact.
 TEST(SixteenBitResults, NearlyAllEqualTheFormulaInF64) {
-  for (const Op op : {Op::rms_norm, Op::layer_norm, Op::gated_activation, Op::apply_rope,
-                      Op::qk_norm_rope, Op::qk_norm_rope_cache, Op::mla_norm_rope_cache}) {
+  for (const Op op : all_operators()) {
     for (const DType dtype : kHalfTypes) {
       for (const Rounding rounding : {Rounding::once, Rounding::staged, Rounding::eager}) {
         Case test({.op = op,
                    .dtype = dtype,
                    .rounding = rounding,
                    .tokens = 64,
-                   .width = op < Op::apply_rope ? 1024 : 256,
+                   .width = signature_of(op).takes_rows() ? 1024 : 256,
                    .residual = ResidualKind::in_place});
         const Outcome outcome = test.check();
         ASSERT_TRUE(is_right(test, outcome));
@@ -143,7 +140,7 @@ TEST(Activations, MeetTheirBoundForAll65536Gates) {
                  .dtype = dtype,
                  .tokens = 64,
                  .width = 1024,
-                 .activation = activation});
+                 .options = {{"activation", activation}}});
       fill_with_all_patterns(test["gate"]);
       fill(test["up"], 1);
       EXPECT_TRUE(runs_right(test));
@@ -164,7 +161,7 @@ TEST(Activations, MeetTheirBoundInF32) {
                .dtype = DType::f32,
                .tokens = 128,
                .width = 1024,
-               .activation = activation});
+               .options = {{"activation", activation}}});
     reference::Random random(1);
     reference::generate(test["gate"],
                         [&](int64_t i) { return random.uniform() * (i % 4 == 0 ? 110 : 6); });
@@ -174,9 +171,7 @@ TEST(Activations, MeetTheirBoundInF32) {
 }
 
 TEST(Fusions, EqualTheSeparateCallsBitForBit) {
-  for (const Op op : {Op::rms_norm_quantize, Op::layer_norm_quantize, Op::gated_activation_quantize,
-                      Op::qk_norm_rope, Op::qk_norm_rope_cache, Op::mla_norm_rope_cache,
-                      Op::indexer_rope_quantize_cache}) {
+  for (const Op op : all_operators()) {
     for (Recipe recipe : variants(op)) {
       if (!has_separate_calls(recipe)) continue;
       for (const DType dtype : kFloatTypes) {
@@ -195,10 +190,10 @@ TEST(Fusions, EqualTheSeparateCallsBitForBit) {
 
 /// Reading f32 parameters as bf16 is a fault that accuracy runs with a tolerance have passed.
 void expect_full_precision(Op op, Placement placement) {
-  for (const std::string_view name :
-       {"weight", "bias", "q_weight", "k_weight", "k_bias", "cos", "sin"}) {
+  for (const Parameter& parameter : signature_of(op).parameters) {
+    if (!parameter.is_weight() && parameter.holds != Content::tables) continue;
+    const std::string_view name = parameter.name;
     Case test({.op = op, .placement = placement, .tokens = 16});
-    if (!test.find(name)) continue;
     SCOPED_TRACE(name);
     const Outcome wide = test.check();
     ASSERT_TRUE(is_right(test, wide));

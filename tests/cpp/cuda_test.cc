@@ -65,7 +65,7 @@ TEST_P(OnCuda, ACallWaitsItsTurnOnASideStream) {
   Case test(on_stream(GetParam(), 1));
   const Case stale(on_stream(GetParam(), 2), Device::cpu());
   const Case right(on_stream(GetParam(), 1), Device::cpu());
-  std::pair<const Call*, const Call*> copy = {&right, &test};
+  std::pair<const Invocation*, const Invocation*> copy = {&right, &test};
   const Outcome outcome = test.check([&] {
     copy_arguments(stale, test);
     const auto mend = [](void* closure) {

@@ -1,8 +1,10 @@
 // Bad input gets an error that names it, and nothing is written.
 #include <cmath>
 #include <functional>
+#include <map>
 #include <vector>
 
+#include "flat/operators.hpp"
 #include "support/damage.hpp"
 #include "testing.hpp"
 
@@ -16,7 +18,7 @@ INSTANTIATE_TEST_SUITE_P(, Errors, testing::ValuesIn(all_operators()),
 TEST_P(Errors, EveryDamageToEveryArgumentIsRefused) {
   for (const Recipe& recipe : variants(GetParam())) {
     Case test(recipe);
-    const Call sound = test;
+    const Invocation sound = test;
     for (const auto& [name, argument] : sound.arguments) {
       for (const Damage& damage : all_damages()) {
         if (!damage.apply(test, name)) continue;
@@ -31,13 +33,28 @@ TEST_P(Errors, EveryDamageToEveryArgumentIsRefused) {
 
 TEST_P(Errors, AMissingArgumentIsRefused) {
   Case test({.op = GetParam()});
-  const Call sound = test;
+  const Invocation sound = test;
   for (const auto& [name, argument] : sound.arguments) {
-    if (name.ends_with("weight") || name.ends_with("bias") || name == "positions") continue;
-    if (name == "k_out" && GetParam() == Op::qk_norm_rope_cache) continue;
+    // Tables and scales are optional only in that other options may do without them.
+    const Parameter& parameter = *signature_of(GetParam()).find(name);
+    const bool implied = parameter.holds == Content::tables || parameter.holds == Content::scales;
+    if (parameter.optional && parameter.follows.empty() && !implied) continue;
     test.arguments.erase(name);
     EXPECT_TRUE(is_refused(test, name));
     test.arguments = sound.arguments;
+  }
+}
+
+TEST_P(Errors, AnOptionThatIsNoValueOfItsKindIsRefused) {
+  const std::map<Kind, std::vector<Scalar>> impossible = {
+      {Kind::number, {NAN}}, {Kind::choice, {-1, 99}}, {Kind::rounding, {32}}};
+  for (const Parameter& option : signature_of(GetParam()).parameters) {
+    if (!impossible.contains(option.kind)) continue;
+    for (const Scalar value : impossible.at(option.kind)) {
+      Case test({.op = GetParam()});
+      test.numbers[option.name] = value;
+      EXPECT_TRUE(is_refused(test, option.name));
+    }
   }
 }
 
@@ -57,35 +74,25 @@ void expect_refused(const Recipe& recipe, const std::vector<Mistake>& mistakes) 
 /// Tries the mistakes on every operator that has an argument called `sign`.
 void expect_refused_where(std::string_view sign, Recipe recipe,
                           const std::vector<Mistake>& mistakes) {
-  int operators = 0;
-  for (const Op op : all_operators()) {
+  for (const Op op : operators_taking(sign)) {
     recipe.op = op;
-    const Case probe(recipe);
-    if (!probe.find(sign) && !probe.numbers.contains(sign)) continue;
-    ++operators;
     expect_refused(recipe, mistakes);
   }
-  EXPECT_GT(operators, 0);
 }
 
-TEST(Options, EpsAndRounding) {
-  for (const std::string_view sign : {"weight", "k_weight"}) {
-    expect_refused_where(
-        sign, {},
-        {{"eps", [](Case& c) { c.recipe.eps = -1e-6F; }},
-         {"eps", [](Case& c) { c.recipe.eps = kRequired; }},
-         {"rounding", [](Case& c) { c.recipe.rounding = static_cast<Rounding>(32); }}});
-  }
+/// The mistake of giving an option this value.
+Mistake setting(std::string_view option, Scalar value) {
+  return {option, [=](Case& c) { c.numbers[option] = value; }};
 }
+
+TEST(Options, Eps) { expect_refused_where("eps", {}, {setting("eps", -1e-6F)}); }
 
 TEST(Options, Gates) {
-  expect_refused_where(
-      "gate", {},
-      {{"activation", [](Case& c) { c.recipe.activation = static_cast<Activation>(4); }},
-       {"limit", [](Case& c) { c.recipe.gate.limit = NAN; }},
-       {"limit", [](Case& c) { c.recipe.gate.limit = -1; }},
-       {"alpha", [](Case& c) { c.recipe.gate.alpha = NAN; }},
-       {"up", [](Case& c) { c["up"] = c["up"].slice(0, 0, 4); }}});
+  const Scalar past_the_last = flat::kActivationNames.size();
+  expect_refused_where("up", {},
+                       {setting("activation", past_the_last),
+                        setting("limit", -1),
+                        {"up", [](Case& c) { c["up"] = c["up"].slice(0, 0, 4); }}});
   expect_refused_where("counts", {.rank = 3, .counts = true},
                        {{"counts", [](Case& c) { c["counts"] = c["counts"].slice(0, 0, 4); }}});
 }
@@ -93,14 +100,14 @@ TEST(Options, Gates) {
 TEST(Options, Ropes) {
   expect_refused_where(
       "cos", {},
-      {{"pairing", [](Case& c) { c.recipe.rope.pairing = {}; }},
-       {"dim", [](Case& c) { c.recipe.rope.dim = 63; }},
-       {"dim", [](Case& c) { c.recipe.rope.dim = -64; }},
-       {"offset", [](Case& c) { c.recipe.rope.offset = -2; }},
-       {"offset", [](Case& c) { c.recipe.rope.offset = 66; }},
-       {"offset", [](Case& c) { c.recipe.rope.offset = INT64_MAX; }},
+      {setting("pairing", 0),
+       setting("dim", 63),
+       setting("dim", -64),
+       setting("offset", -2),
+       setting("offset", 66),
+       setting("offset", INT64_MAX),
        {"sin", [](Case& c) { c["sin"] = c["sin"].slice(0, 0, 8); }},
-       {"cos", [](Case& c) { c.recipe.rope.dim = 48; }},
+       {"cos", [](Case& c) { c.numbers["dim"] = 48; }},
        {"cos", [](Case& c) { c.arguments.erase("positions"); }},
        {"positions", [](Case& c) { c["positions"] = c["positions"].slice(0, 0, 4); }},
        {"positions", [](Case& c) {
@@ -109,11 +116,12 @@ TEST(Options, Ropes) {
   Recipe multimodal;
   multimodal.rope.sections = {8, 12, 12};
   expect_refused_where(
-      "q_weight", multimodal,
-      {{"sections", [](Case& c) { c.recipe.rope.sections[0] = 9; }},
+      "cos", multimodal,
+      {{"sections", [](Case& c) { c.numbers[kSections[0]] = 9; }},
        {"sections",
         [](Case& c) {
-          c.recipe.rope.sections = {40, -4, -4};
+          c.numbers[kSections[0]] = 40;
+          c.numbers[kSections[1]] = c.numbers[kSections[2]] = -4;
         }},
        {"positions", [](Case& c) { c["positions"] = c["positions"].select(0, 0); }}});
 }
@@ -124,53 +132,49 @@ TEST(Options, Caches) {
                                         fill(c["slots"], -1);
                                       }}});
   expect_refused_where("k_cache", {},
-                       {{"k_scale", [](Case& c) { c.numbers["k_scale"] = 1; }},
+                       {setting("k_scale", 1),
                         {"k_cache", [](Case& c) { c["k_cache"].dtype = DType::f16; }},
                         {"k_cache", [](Case& c) { c["k_cache"] = c["k_cache"].slice(2, 0, 1); }},
                         {"v_cache", [](Case& c) { c["v_cache"] = c["v_cache"].slice(1, 0, 2); }}});
   expect_refused_where("k_cache", {.cache_dtype = DType::e4m3},
                        {{"v_scale", [](Case& c) { c.numbers.erase("v_scale"); }},
-                        {"k_scale", [](Case& c) { c.numbers["k_scale"] = 0; }},
-                        {"k_scale", [](Case& c) { c.numbers["k_scale"] = INFINITY; }},
+                        setting("k_scale", 0),
+                        setting("k_scale", INFINITY),
                         {"k_cache", [](Case& c) { c["k_cache"].dtype = DType::u8; }}});
   for (const Op op : {Op::mla_norm_rope_cache, Op::gather_kv_cache}) {
-    expect_refused({.op = op}, {{"scale", [](Case& c) { c.numbers["scale"] = 1; }}});
-    expect_refused({.op = op, .cache_dtype = DType::e4m3},
-                   {{"scale", [](Case& c) { c.numbers.clear(); }}, {"cache", [](Case& c) {
-                                                                      c.numbers.clear();
-                                                                      c["cache"].dtype = DType::u8;
-                                                                    }}});
+    expect_refused({.op = op}, {setting("scale", 1)});
+    expect_refused(
+        {.op = op, .cache_dtype = DType::e4m3},
+        {{"scale", [](Case& c) { c.numbers.erase("scale"); }}, {"cache", [](Case& c) {
+                                                                  c.numbers.erase("scale");
+                                                                  c["cache"].dtype = DType::u8;
+                                                                }}});
   }
   expect_refused({.op = Op::mla_norm_rope_cache, .width = 256, .cache_dtype = DType::u8},
                  {{"cache", [](Case&) {}}});
 }
 
 TEST(Options, Indexers) {
-  for (const Op op :
-       {Op::indexer_rope_quantize_cache, Op::write_indexer_cache, Op::gather_indexer_cache}) {
+  for (const Op op : operators_taking("preshuffle")) {
     expect_refused({.op = op},
-                   {{"preshuffle", [](Case& c) { c.recipe.indexer.preshuffle = true; }},
-                    {"format", [](Case& c) { c.recipe.indexer.format = Format::e5m2; }},
+                   {setting("preshuffle", true),
+                    setting("format", Format::e5m2),
                     {"cache", [](Case& c) { c["cache"] = c["cache"].slice(1, 0, 4, 2); }}});
   }
   const Op op = Op::indexer_rope_quantize_cache;
-  expect_refused({.op = op, .width = 96},
-                 {{"hadamard", [](Case& c) { c.recipe.hadamard = true; }},
-                  {"weights_scale", [](Case& c) { c.recipe.weights_scale = kRequired; }},
-                  {"cache", [](Case& c) {
-                     c["cache"] = c.arena.allocate(DType::u8, {3, 4, 96});
-                   }}});
+  expect_refused({.op = op, .width = 96}, {setting("hadamard", true),
+                                           setting("weights_scale", kRequired),
+                                           {"cache", [](Case& c) {
+                                              c["cache"] = c.arena.allocate(DType::u8, {3, 4, 96});
+                                            }}});
   expect_refused({.op = op, .width = kMaxIndexerWidth + 16}, {{"", [](Case&) {}}});
 }
 
 TEST(Options, Quantisation) {
-  const auto quant = [](const Quant& value) {
-    return [value](Case& c) { c.recipe.quant = value; };
-  };
-  for (const Op op : {Op::quantize, Op::dequantize, Op::rms_norm_quantize, Op::layer_norm_quantize,
-                      Op::gated_activation_quantize}) {
+  const auto quant = [](const Quant& value) { return [value](Case& c) { c.set(value); }; };
+  for (const Op op : operators_taking("group")) {
     expect_refused({.op = op},
-                   {{"format", quant({static_cast<Format>(7), 32})},
+                   {{"format", quant({static_cast<Format>(flat::kFormatNames.size()), 32})},
                     {"group", quant({.group = 48})},
                     {"group", quant({.group = -3})},
                     {"group", quant({.group = kFormatGroup})},
@@ -181,12 +185,12 @@ TEST(Options, Quantisation) {
                     {"ocp", quant({.group = 32, .ocp = true})},
                     {"scale_layout", quant({.group = 32, .scale_layout = ScaleLayout::swizzled})},
                     {"scale_layout", quant({.group = 32, .scale_layout = ScaleLayout::packed})},
-                    {"scale", [](Case& c) { c.numbers["scale"] = 1; }}});
+                    setting("scale", 1)});
     for (const Quant& scaled : {Quant{.group = kStatic}, Quant{.format = Format::nvfp4}}) {
       expect_refused({.op = op, .quant = scaled},
-                     {{"scale", [](Case& c) { c.numbers.clear(); }},
-                      {"scale", [](Case& c) { c.numbers["scale"] = -1; }},
-                      {"scale", [](Case& c) { c.numbers["scale"] = NAN; }}});
+                     {{"scale", [](Case& c) { c.numbers.erase("scale"); }},
+                      setting("scale", -1),
+                      setting("scale", NAN)});
     }
     for (const Format format : {Format::mxfp8, Format::mxfp4, Format::nvfp4}) {
       expect_refused({.op = op, .width = 40, .quant = {format}}, {{"", [](Case&) {}}});
@@ -222,7 +226,7 @@ TEST(Overlap, OnlyTheInputItselfMayBeTheOutput) {
   expect_refused({.residual = ResidualKind::separate},
                  {{"residual_out", [](Case& c) { c["residual_out"] = c["out"]; }},
                   {"out", [](Case& c) { c["out"].strides[0] = 127; }}});
-  expect_refused({.op = Op::gated_activation, .out_dtype = DType::f32},
+  expect_refused({.op = Op::gated_activation, .types = {{"out", DType::f32}}},
                  {{"out", [](Case& c) { c["gate"].data = c["out"].data; }}});
   expect_refused(
       {.op = Op::apply_rope, .heads = 2},
@@ -284,7 +288,7 @@ TEST(Indices, OutOfRangeAreReportedAndTouchNothing) {
 }
 
 TEST(Indices, BadLengthsAreReportedAndTouchNothingOutOfBounds) {
-  for (const Op op : {Op::gather_kv_cache, Op::gather_indexer_cache}) {
+  for (const Op op : operators_taking("block_table")) {
     // Falling; longer than the block table allows; past the output; negative.
     for (const std::vector<double>& lengths : std::vector<std::vector<double>>{
              {0, 3, 1, 5}, {0, 0, 0, 5}, {0, 4, 8, 12}, {0, -2, 1, 5}}) {

@@ -103,7 +103,12 @@ TEST(Faults, SlotMinusOneDoesNotWrapRound) {
 
 TEST(Faults, PaddingIsNotReadTooFar) {
   for (const Op op : all_operators()) {
-    Case test({.op = op, .tokens = 512, .heads = 1, .kv_heads = 1, .width = 64});
+    Case test({.op = op,
+               .tokens = 512,
+               .heads = 1,
+               .kv_heads = 1,
+               .width = 64,
+               .options = {{"padded", true}}});
     if (!test.find("slots")) continue;
     test["slots"] = test.arena.allocate(DType::i32, {509});
     reference::generate(test["slots"], [](int64_t token) { return token == 100 ? -1 : token; });
@@ -122,7 +127,7 @@ TEST(Faults, PaddingIsNotReadTooFar) {
 
 TEST(Faults, TokensWithNoSlotAreNotDroppedInSilence) {
   for (const Op op : all_operators()) {
-    Case test({.op = op, .tokens = 4, .padded = false});
+    Case test({.op = op, .tokens = 4});
     if (!test.find("slots")) continue;
     test["slots"] = test["slots"].slice(0, 0, 1);
     EXPECT_THROW(test.launch(), Error) << name_of(op);
@@ -135,7 +140,7 @@ TEST(Faults, ARowFarFromZeroKeepsItsSpread) {
                .dtype = DType::f32,
                .tokens = 2,
                .width = width,
-               .eps = 1e-12F,
+               .options = {{"eps", 1e-12F}},
                .weight = false,
                .second_weight = false});
     fill(test["x"].select(0, 0), 100.1);
@@ -164,7 +169,7 @@ TEST(Faults, AFiniteValueDecodesAsFinite) {
 
 TEST(Faults, F32WeightsAreNotReadAsBf16) {
   for (const Op op : {Op::rms_norm, Op::qk_norm_rope, Op::qk_norm_rope_cache}) {
-    Case test({.op = op, .weight_offset = 1});
+    Case test({.op = op, .options = {{"weight_offset", 1}}});
     const Norm norm = norm_within(test);
     fill(norm.x, 2);
     fill(norm.weight, 0.1);
@@ -201,9 +206,9 @@ TEST(Faults, AZeroGroupIsNotZeroOverZero) {
   for (const Op op : all_operators()) {
     for (const Recipe& recipe : variants(op)) {
       Case zeros(recipe);
-      for (const std::string_view name :
-           {"x", "residual", "bias", "up", "q", "k", "k_bias", "latent"}) {
-        if (zeros.find(name)) fill(zeros[name], 0);
+      for (const Parameter& each : signature_of(op).parameters) {
+        const bool zero = (each.is_input() && each.name != "gate") || each.holds == Content::biases;
+        if (zero && zeros.find(each.name)) fill(zeros[each.name], 0);
       }
       ASSERT_TRUE(runs_right(zeros));
     }
@@ -222,8 +227,8 @@ void expect_codes(Format format, DType dtype, const std::vector<double>& values,
                .kv_heads = 1,
                .width = op == Op::qk_norm_rope_cache ? 64 : width,
                .second_width = op == Op::mla_norm_rope_cache ? 64 : width,
+               .options = {{"activation", Activation::relu2}},
                .weight = false,
-               .activation = Activation::relu2,
                .cache_dtype = dtype,
                .quant = {format, kStatic},
                .scale = 1});
@@ -344,7 +349,7 @@ TEST(Faults, LargeGatesStayFinite) {
     for (Recipe recipe : variants(op)) {
       recipe.dtype = DType::f32;
       recipe.counts = false;
-      recipe.out_dtype.reset();
+      recipe.types.erase("out");
       Case test(recipe);
       fill(test["gate"], {-200, -100, 100, 200});
       ASSERT_TRUE(runs_right(test));

@@ -7,6 +7,7 @@
 
 #include "reference/formulas.hpp"
 #include "reference/numbers.hpp"
+#include "support/customs.hpp"
 #include "testing.hpp"
 
 namespace mortar::test {
@@ -74,6 +75,18 @@ TEST(Reference, NoticesOneWrongBitAndOneStrayByte) {
   EXPECT_TRUE(flip_after_call(test.recipe.width).problem.starts_with("stray write"));
 }
 
+TEST(Customs, MayFinishACallAndJudgeIt) {
+  const Customs usual = customs_of(Op::rms_norm);
+  set_customs({Op::rms_norm},
+              {.finish = [](Invocation& call, const Allocate&) { fill(call["x"], 0); },
+               .judge =
+                   [](const Invocation& call) {
+                     return values_of(call.find("out"))[0] == 0 ? "a zero" : "";
+                   }});
+  EXPECT_EQ(Case({.op = Op::rms_norm}).check().problem, "a zero");
+  set_customs({Op::rms_norm}, usual);
+}
+
 /// Each value halfway between two codes, times `scale`, with its four nearest f32 values.
 std::vector<double> ties_of(DType dtype, float scale) {
   std::vector<double> ties;
@@ -108,10 +121,10 @@ TEST(Narrowing, RoundsEveryTieAndKeepsEveryClassOfNan) {
     const std::vector<double> ties = ties_of(dtype, 1);
     Case test({.op = Op::gated_activation,
                .dtype = dtype,
-               .up_dtype = DType::f32,
+               .types = {{"up", DType::f32}},
                .tokens = std::ssize(ties) / 1024 + 2,
                .width = 1024,
-               .activation = Activation::relu2});
+               .options = {{"activation", Activation::relu2}}});
     fill(test["gate"], 1);
     fill(test["up"], ties);
     const reference::Row last = reference::row_of(test["up"], test.recipe.tokens - 1);
@@ -155,7 +168,7 @@ TEST(Quantize, ConvertsEverySixteenBitInput) {
       Case test(quantizing({format}, dtype, 65536));
       fill_with_all_patterns(test["x"]);
       EXPECT_TRUE(runs_right(test));
-      test.recipe.quant.ocp = format != Format::nvfp4;
+      test.numbers["ocp"] = format != Format::nvfp4;
       EXPECT_TRUE(runs_right(test));
       const double top = reference::largest(reference::code_type(format));
       Case unscaled = anchored({format}, dtype, values_of(test["x"]), top);
@@ -249,8 +262,8 @@ TEST(ByteLayouts, PutKnownElementsAtKnownBytes) {
 
   Case indexer({.op = Op::write_indexer_cache,
                 .tokens = 1,
-                .block_size = 64,
-                .indexer = {.preshuffle = true}});
+                .options = {{"preshuffle", true}},
+                .block_size = 64});
   fill(indexer["slots"], 64 + 19);
   fill(indexer["k"], 0);
   reference::row_of(indexer["k"]).set(37, 448);
@@ -269,7 +282,7 @@ TEST(Mla, TakesPerTokenTablesWhoseHalvesDiffer) {
                           .rank = 3,
                           .tokens = 70,
                           .width = 512,
-                          .eps = 1e-5F,
+                          .options = {{"eps", 1e-5F}},
                           .full_tables = true,
                           .positions = false,
                           .block_size = 128}));
@@ -280,9 +293,8 @@ TEST(Indexer, HoldsAtTheModelsSizes) {
     EXPECT_TRUE(runs_right({.op = Op::indexer_rope_quantize_cache,
                             .tokens = 3,
                             .heads = 64,
-                            .block_size = 64,
-                            .indexer = {.preshuffle = true},
-                            .hadamard = hadamard}));
+                            .options = {{"preshuffle", true}, {"hadamard", hadamard}},
+                            .block_size = 64}));
   }
 }
 

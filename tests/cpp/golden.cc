@@ -3,41 +3,79 @@
 //
 //     mortar_golden FILE           compares with the hashes in FILE
 //     mortar_golden FILE --write   replaces them, once every result agrees with the reference
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <fstream>
 #include <iomanip>
 #include <iostream>
+#include <map>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "support/case.hpp"
+#include "support/customs.hpp"
 
 namespace mortar::test {
 namespace {
 
-constexpr uint64_t kRandomCases = 40;
-
-std::vector<Recipe> typical_calls(Op op, DType dtype) {
-  std::vector<Recipe> recipes;
-  for (Recipe recipe : variants(op)) {
-    recipe.dtype = dtype;
-    recipe.tokens = 3;
-    for (const Rounding rounding : {Rounding::once, Rounding::staged, Rounding::eager}) {
-      recipe.rounding = rounding;
-      ++recipe.seed;
-      recipes.push_back(recipe);
+/// "" for a variant with the ordinary choices. Any other has a line of its own, so that a new
+/// activation, say, adds a hash and changes none.
+std::string label_of(const Recipe& variant) {
+  for (const Parameter& each : signature_of(variant.op).parameters) {
+    if (each.kind == Kind::choice && variant.options.contains(each.name)) {
+      return std::string(each.name) + "=" + std::to_string(variant.option(each.name).as<int>());
     }
   }
-  if (op < Op::apply_rope) {  // Long sums, and the kernels for very wide rows.
+  return variant.head_weights ? "head_weights" : "";
+}
+
+void add_typical(std::vector<Recipe>& recipes, Recipe variant, DType dtype) {
+  variant.dtype = dtype;
+  variant.tokens = 3;
+  for (const Rounding rounding : {Rounding::once, Rounding::staged, Rounding::eager}) {
+    variant.rounding = rounding;
+    ++variant.seed;
+    recipes.push_back(variant);
+  }
+}
+
+/// Random calls with the choices of `variant`.
+void add_random(std::vector<Recipe>& recipes, const Recipe& variant, uint64_t count) {
+  Scalars choices;
+  for (const Parameter& each : signature_of(variant.op).parameters) {
+    if (each.kind == Kind::choice && each.is_free_option()) {
+      choices[each.name] = variant.option(each.name);
+    }
+  }
+  for (uint64_t seed = 0; seed < count; ++seed) {
+    recipes.push_back(random_recipe(variant.op, seed, choices));
+    recipes.back().head_weights = variant.head_weights;
+  }
+}
+
+std::map<std::string, std::vector<Recipe>> calls_by_label(Op op) {
+  std::map<std::string, std::vector<Recipe>> calls;
+  for (const Recipe& variant : variants(op)) {
+    const std::string label = label_of(variant);
+    for (const DType dtype : kFloatTypes) {
+      add_typical(calls[label.empty() ? name_of(dtype) : label], variant, dtype);
+    }
+    if (!label.empty()) add_random(calls[label], variant, 10);
+  }
+  add_random(calls["random"], {.op = op}, 40);
+  if (!signature_of(op).takes_rows()) return calls;
+  for (const DType dtype : kFloatTypes) {  // Long sums, and the kernels for very wide rows.
     for (const int64_t width : {1000, 4096, 7168, 33001}) {
-      recipes.push_back(
+      if (width > customs_of(op).widest) break;
+      calls[name_of(dtype)].push_back(
           {.op = op, .dtype = dtype, .tokens = 2, .width = width, .quant = {.group = kPerRow}});
     }
   }
-  return recipes;
+  return calls;
 }
 
 std::string hash_line(Op op, const std::string& label, const std::vector<Recipe>& recipes) {
@@ -58,12 +96,8 @@ std::string hash_line(Op op, const std::string& label, const std::vector<Recipe>
 std::vector<std::string> hash_lines() {
   std::vector<std::string> lines;
   for (const Op op : all_operators()) {
-    for (const DType dtype : kFloatTypes) {
-      lines.push_back(hash_line(op, name_of(dtype), typical_calls(op, dtype)));
-    }
-    std::vector<Recipe> drawn(kRandomCases);
-    for (uint64_t seed = 0; seed < kRandomCases; ++seed) drawn[seed] = random_recipe(op, seed);
-    lines.push_back(hash_line(op, "random", drawn));
+    for (const auto& [label, calls] : calls_by_label(op))
+      lines.push_back(hash_line(op, label, calls));
   }
   return lines;
 }
@@ -80,21 +114,20 @@ int write(const std::string& path) {
 int compare(const std::string& path) {
   std::ifstream file(path);
   if (!file) throw std::runtime_error("cannot read " + path);
+  std::set<std::string> stored;
+  for (std::string line; std::getline(file, line);) stored.insert(line);
   const std::vector<std::string> lines = hash_lines();
   size_t matches = 0;
   for (const std::string& line : lines) {
-    std::string op;
-    std::string label;
-    std::string hash;
-    file >> op >> label >> hash;
-    if (line == op.append(" ").append(label).append(" ").append(hash)) {
+    if (stored.contains(line)) {
       ++matches;
     } else {
-      std::cout << "got " << line << "; the file has " << op << '\n';
+      std::cout << "the file lacks " << line << '\n';
     }
   }
-  std::cout << matches << " of " << lines.size() << " golden hashes match\n";
-  if (matches == lines.size()) return 0;
+  std::cout << matches << " of " << std::max(lines.size(), stored.size())
+            << " golden hashes match\n";
+  if (matches == lines.size() && matches == stored.size()) return 0;
   std::cout << "If the bits were meant to change, run `make golden`.\n";
   return 1;
 }

@@ -172,13 +172,11 @@ INSTANTIATE_TEST_SUITE_P(, OnCpu, testing::ValuesIn(all_operators()),
 
 /// Enough work that the call is shared between threads, in a count that none divides evenly.
 Recipe large(Op op) {
-  const bool heads = op >= Op::apply_rope && op <= Op::qk_norm_rope_cache;
-  const bool indexer = op == Op::indexer_rope_quantize_cache;
+  const bool has_heads = signature_of(op).has_axis("Hq") || signature_of(op).has_axis("H D");
   return {.op = op,
           .dtype = DType::f32,
           .tokens = 251,
-          .heads = indexer ? 7 : 3,
-          .width = heads ? 256 : (indexer ? 128 : 1024),
+          .width = has_heads ? 256 : 1024,
           .second_width = 256,
           .residual = ResidualKind::in_place};
 }
@@ -249,7 +247,7 @@ TEST_P(OnCpu, CallsLargerThanTheCacheChangeNothing) {
   recipe.dtype = DType::bf16;
   recipe.tokens = 12000;
   recipe.kv_heads = 3;
-  recipe.heads = GetParam() == Op::indexer_rope_quantize_cache ? 8 : 1;
+  recipe.heads = GetParam() == Op::indexer_rope_quantize_cache ? 4 : 1;
   const Recipe awkward = with(recipe, [](Recipe& r) {
     r.dtype = DType::f16;
     r.placement = Placement::misaligned;
@@ -307,7 +305,7 @@ void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode));
 #endif
 
 /// Makes the call with flushing on, which new threads inherit, and sees that it stays on.
-void launch_while_flushing(const Call& call, const Context& context) {
+void launch_while_flushing(const Invocation& call, const Context& context) {
   const uint64_t mode = float_mode();
   set_float_mode(mode | kFlushing);
   call.launch(context);
@@ -319,13 +317,15 @@ void launch_while_flushing(const Call& call, const Context& context) {
 TEST_P(OnCpu, TheCallersFlushModeChangesNothingAndIsKept) {
   Recipe recipe = large(GetParam());
   recipe.quant.amax_floor = 0;
-  if (is_one_of(GetParam(), {Op::write_kv_cache, Op::gather_kv_cache})) {
+  if (GetParam() == Op::write_kv_cache || GetParam() == Op::gather_kv_cache) {
     recipe.cache_dtype = DType::e4m3;
     recipe.scale = 0x1p-126F;
   }
   Case test(recipe, Device::cpu());
-  for (const std::string_view name :
-       {"x", "residual", "up", "q", "k", "v", "latent", "k_rope", "head_weights", "scales"}) {
+  for (const Parameter& each : signature_of(GetParam()).parameters) {
+    const std::string_view name = each.name;
+    // A tiny gate times a tiny `up` would leave nothing.
+    if (!(each.is_input() || each.holds == Content::scales) || name == "gate") continue;
     if (!test.find(name)) continue;
     const std::vector<double> values = values_of(test[name]);
     reference::generate(test[name], [&](int64_t i) { return std::ldexp(values[i], -130); });
@@ -339,7 +339,11 @@ TEST_P(OnCpu, TheCallersFlushModeChangesNothingAndIsKept) {
 }
 
 TEST(OnCpuNorm, KeepsSubnormalsWhileTheCallerFlushes) {
-  Case test({.dtype = DType::f32, .tokens = 4096, .width = 1024, .eps = 0x1p-20F, .weight = false},
+  Case test({.dtype = DType::f32,
+             .tokens = 4096,
+             .width = 1024,
+             .options = {{"eps", 0x1p-20}},
+             .weight = false},
             Device::cpu());
   fill(test["x"], 0x1p-130);
   launch_while_flushing(test, {.threads = 2});

@@ -108,7 +108,7 @@ TEST(Memory, AMillionCallsLeaveNothingBehind) {
   for (const Op op : all_operators()) {
     tests.emplace_back(Recipe{.op = op, .tokens = 1, .heads = 1, .width = 64}, Device::cpu());
   }
-  const Case refused({.eps = -1}, Device::cpu());
+  const Case refused({.options = {{"eps", -1}}}, Device::cpu());
   const auto make_calls = [&](size_t count) {
     for (size_t call = 0; call < count; ++call) {
       tests[call % tests.size()].launch();

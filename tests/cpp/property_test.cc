@@ -28,10 +28,10 @@ bool damage_is_refused(Case& test, reference::Random& random) {
 }
 
 TEST(Properties, EachCallIsRightEverywhereOrRefusedUntouched) {
-  const uint64_t first_seed = setting("MORTAR_TEST_SEED", 1000);
-  const uint64_t count = setting("MORTAR_TEST_CASES", 3400);
-  ASSERT_GT(count, 0U);
   const std::vector<Op> operators = all_operators();
+  const uint64_t first_seed = setting("MORTAR_TEST_SEED", 1000);
+  const uint64_t count = setting("MORTAR_TEST_CASES", 200 * operators.size());
+  ASSERT_GT(count, 0U);
   uint64_t valid = 0;
   uint64_t refused = 0;
   uint64_t digest = 0;
@@ -47,7 +47,7 @@ TEST(Properties, EachCallIsRightEverywhereOrRefusedUntouched) {
     Case plain(with(recipe,
                     [](Recipe& r) {
                       r.placement = Placement::contiguous;
-                      r.in_place = r.interleaved_gate = false;
+                      r.in_place = r.interleaved = false;
                     }),
                Device::cpu());
     ASSERT_TRUE(is_same(plain, plain.check(), outcome.hash));

@@ -8,7 +8,7 @@
 namespace mortar::test {
 namespace {
 
-testing::AssertionResult failure(const Call& call) {
+testing::AssertionResult failure(const Invocation& call) {
   return testing::AssertionFailure() << describe(call.recipe) << ":\n  ";
 }
 
@@ -20,9 +20,7 @@ bool has_word(std::string text, std::string_view word) {
 
 }  // namespace
 
-void PrintTo(Op op, std::ostream* stream) { *stream << name_of(op); }
-
-testing::AssertionResult is_right(const Call& call, const Outcome& outcome) {
+testing::AssertionResult is_right(const Invocation& call, const Outcome& outcome) {
   if (outcome.is_right()) return testing::AssertionSuccess();
   return failure(call) << (outcome.error.empty() ? outcome.problem : outcome.error);
 }
@@ -34,12 +32,12 @@ testing::AssertionResult runs_right(const Recipe& recipe) {
   return runs_right(test);
 }
 
-testing::AssertionResult is_same(const Call& call, const Outcome& outcome, uint64_t hash) {
+testing::AssertionResult is_same(const Invocation& call, const Outcome& outcome, uint64_t hash) {
   if (outcome.is_right() && outcome.hash != hash) return failure(call) << "the bits changed";
   return is_right(call, outcome);
 }
 
-testing::AssertionResult names(const Call& call, const Outcome& outcome,
+testing::AssertionResult names(const Invocation& call, const Outcome& outcome,
                                std::string_view argument) {
   const std::string& error = outcome.error;
   const std::string prefix = name_of(call.recipe.op) + ": ";
@@ -60,7 +58,7 @@ testing::AssertionResult is_refused(Case& test, std::string_view argument) {
 }
 
 bool splits_by_token(const Recipe& recipe) {
-  return recipe.op < Op::gather_kv_cache && recipe.rank != 1 && recipe.rank != 4 &&
+  return signature_of(recipe.op).find("cumulative_lengths") == nullptr && recipe.rank != 1 &&
          recipe.quant.scale_layout == ScaleLayout::plain;
 }
 

@@ -5,27 +5,22 @@
 #include <cstdint>
 #include <vector>
 
-#include "mortar/mortar.h"
 #include "mortar/view.hpp"
 
 namespace mortar::fuzz {
 
 __extension__ using Wide = __int128;
 
-inline int64_t element_size(const mortar_view& view) {
-  return size_of(static_cast<DType>(view.dtype));
-}
+inline int64_t element_size(const View& view) { return size_of(view.dtype); }
 
-inline bool is_absent(const mortar_view& view) {
+inline bool is_absent(const View& view) {
   return view.rank == -1 || (view.rank == 0 && view.data == nullptr);
 }
 
-inline bool has_sound_rank(const mortar_view& view) {
-  return view.rank >= 0 && view.rank <= MORTAR_MAX_RANK;
-}
+inline bool has_sound_rank(const View& view) { return view.rank >= 0 && view.rank <= kMaxRank; }
 
 /// The count of elements, which stops growing once it is past the limit.
-inline Wide element_count(const mortar_view& view) {
+inline Wide element_count(const View& view) {
   Wide count = 1;
   for (int axis = 0; axis < view.rank; ++axis) {
     count = std::min<Wide>(count * view.shape[axis], kMaxElements + 1);
@@ -40,7 +35,7 @@ struct Extent {
 };
 
 /// For a view with at least one element, and no more than the limit.
-inline Extent extent_of(const mortar_view& view) {
+inline Extent extent_of(const View& view) {
   Extent extent{0, element_size(view)};
   for (int axis = 0; axis < view.rank; ++axis) {
     const Wide reach = Wide{view.shape[axis] - 1} * view.strides[axis] * element_size(view);
@@ -50,10 +45,11 @@ inline Extent extent_of(const mortar_view& view) {
 }
 
 /// True if the description alone shows that no memory can be like this.
-inline bool is_impossible(const mortar_view& view) {
+inline bool is_impossible(const View& view) {
   if (is_absent(view)) return false;
-  if (!has_sound_rank(view) || view.dtype < MORTAR_F32 || view.dtype > MORTAR_I64) return true;
-  if (std::any_of(view.shape, view.shape + view.rank, [](int64_t size) { return size < 0; })) {
+  if (!has_sound_rank(view) || view.dtype < DType::f32 || view.dtype > DType::i64) return true;
+  if (std::any_of(view.shape.begin(), view.shape.begin() + view.rank,
+                  [](int64_t size) { return size < 0; })) {
     return true;
   }
   if (element_count(view) == 0) return false;
@@ -62,13 +58,13 @@ inline bool is_impossible(const mortar_view& view) {
   return extent.end - extent.begin - element_size(view) > kMaxSpan;
 }
 
-inline bool has_bytes(const mortar_view& view) {
+inline bool has_bytes(const View& view) {
   return !is_absent(view) && !is_impossible(view) && element_count(view) > 0;
 }
 
 /// The address of each element of a view that has bytes, in row-major order.
-inline std::vector<uint8_t*> addresses_of(const mortar_view& view) {
-  std::vector<uint8_t*> addresses{static_cast<uint8_t*>(view.data)};
+inline std::vector<uint8_t*> addresses_of(const View& view) {
+  std::vector<uint8_t*> addresses{static_cast<uint8_t*>(const_cast<void*>(view.data))};
   for (int axis = view.rank - 1; axis >= 0; --axis) {
     const size_t inner = addresses.size();
     for (int64_t index = 1; index < view.shape[axis]; ++index) {

@@ -1,11 +1,13 @@
 /// The fuzz target: an input's first byte picks the operator, and the rest shape its call.
 #include "target.hpp"
 
+#include <array>
 #include <iomanip>
 #include <iostream>
-#include <vector>
+#include <map>
+#include <string>
 
-#include "operators.hpp"
+#include "trial.hpp"
 
 namespace mortar::fuzz {
 namespace {
@@ -13,36 +15,21 @@ namespace {
 /// Counts each operator's calls, and prints them at exit to show how far the inputs got.
 class Tally {
  public:
-  Tally() {
-    for (const auto family : {row_operators(), attention_operators()}) {
-      for (const Operator& target : family) rows_.push_back({target});
-    }
-  }
+  Tally() = default;
   Tally(const Tally&) = delete;
   Tally& operator=(const Tally&) = delete;
 
   ~Tally() {
-    for (const Row& row : rows_) {
-      std::cout << std::setw(28) << row.target.name << std::setw(10) << row.accepted << " accepted"
-                << std::setw(10) << row.refused << " refused\n";
+    for (const auto& [name, calls] : counts_) {
+      std::cout << std::setw(28) << name << std::setw(10) << calls[1] << " accepted"
+                << std::setw(10) << calls[0] << " refused\n";
     }
   }
 
-  void run(Call& call) {
-    Row& row = rows_[static_cast<size_t>(call.between(0, std::ssize(rows_) - 1))];
-    call.set_operator(row.target.name);
-    row.target.build_and_run(call);
-    ++(call.accepted() ? row.accepted : row.refused);
-  }
+  void count(test::Op op, bool accepted) { ++counts_[test::name_of(op)][accepted ? 1 : 0]; }
 
  private:
-  struct Row {
-    Operator target;
-    int64_t accepted = 0;
-    int64_t refused = 0;
-  };
-
-  std::vector<Row> rows_;
+  std::map<std::string, std::array<int64_t, 2>> counts_;
 };
 
 }  // namespace
@@ -50,7 +37,7 @@ class Tally {
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static mortar::fuzz::Tally tally;
-  mortar::fuzz::Call call({data, size});
-  tally.run(call);
+  mortar::fuzz::Trial trial({data, size});
+  tally.count(trial.op(), trial.run());
   return 0;
 }

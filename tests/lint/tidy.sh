@@ -72,7 +72,7 @@ check support '' tests/cpp/support/*.cc tests/cpp/golden.cc
 check tests -fopenmp $(but 'golden|heap|cuda_test' tests/cpp/*.cc)
 check heap '' tests/cpp/heap.cc
 check c-tests '' tests/c/*.cc
-check fuzz '' tests/fuzz/*.cc
+check fuzz "-I$PWD/tests/c" tests/fuzz/*.cc
 check bench -fopenmp $(but onednn bench/*.cc)
 check_with .deps/onednn/include onednn -fopenmp bench/onednn.cc
 check_with "$cuda" cuda-tests '' tests/cpp/cuda_test.cc

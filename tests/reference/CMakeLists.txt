@@ -1,6 +1,6 @@
 # Needs only mortar's headers, so that one build of it serves every back end.
-add_library(mortar_reference OBJECT
-  expected.cc formulas.cc numbers.cc real.cc row_operators.cc token_operators.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(mortar_reference OBJECT ${sources})
 target_include_directories(mortar_reference PUBLIC .. ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(mortar_reference PUBLIC cxx_std_20)
 # Test inputs must have the same bits whether or not the processor has fma.

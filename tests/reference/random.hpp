@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <initializer_list>
 #include <numeric>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -22,10 +24,13 @@ constexpr uint64_t mix(uint64_t state, uint64_t value) {
 class Random {
  public:
   explicit Random(uint64_t seed) : stream_(mix(seed, 0)) {}
+  /// For a fuzzer: each choice takes a byte of `script`, or 0 once that has run out.
+  explicit Random(std::span<const uint8_t> script) : stream_(0), script_(script) {}
 
   uint64_t bits() { return mix(stream_, ++drawn_); }
   int64_t below(int64_t limit) {
-    return static_cast<int64_t>(bits() % static_cast<uint64_t>(limit));
+    if (!script_) return static_cast<int64_t>(bits() % static_cast<uint64_t>(limit));
+    return drawn_ < script_->size() ? (*script_)[drawn_++] % limit : 0;
   }
   int64_t between(int64_t first, int64_t last) { return first + below(last - first + 1); }
   bool one_in(int64_t count) { return below(count) == 0; }
@@ -58,6 +63,7 @@ class Random {
  private:
   uint64_t stream_;
   uint64_t drawn_ = 0;
+  std::optional<std::span<const uint8_t>> script_;
 };
 
 }  // namespace mortar::reference

@@ -1,3 +1,6 @@
+# Frozen: add nothing here. It is all that runs the inline PTX without a GPU, and it goes once a GPU
+# has run the tests.
+
 # The objects that nvcc made, with an interpreter of their SASS in place of the CUDA runtime.
 mortar_internal_objects(mortar_sass_interpreter control.cc floats.cc integers.cc launch.cc listing.cc
                         memory.cc)

@@ -38,8 +38,8 @@ std::vector<Workload> workloads() {
   add("LayerNorm", Op::layer_norm, 4, row);
   const Recipe many = with(row, [](Recipe& recipe) { recipe.tokens = 512; });
   add("SwiGLU", Op::gated_activation, 6, many);
-  add("GeGLU, tanh", Op::gated_activation, 6, many).activation = Activation::gelu_tanh;
-  add("GeGLU, erf", Op::gated_activation, 6, many).activation = Activation::gelu;
+  add("GeGLU, tanh", Op::gated_activation, 6, many).options["activation"] = Activation::gelu_tanh;
+  add("GeGLU, erf", Op::gated_activation, 6, many).options["activation"] = Activation::gelu;
   add("Quantise to e4m3", Op::quantize, 3, row);
   add("Quantise to MXFP8", Op::quantize, 3, row).quant = {.format = Format::mxfp8};
   add("Quantise to NVFP4", Op::quantize, 2.5, row).quant = {.format = Format::nvfp4};
@@ -54,7 +54,7 @@ std::vector<Workload> workloads() {
                .heads = 32,
                .kv_heads = 8,
                .second_width = 128,
-               .k_out = false};
+               .without = {"k_out"}};
   heads.rope.dim = 128;
   add("RoPE", Op::apply_rope, 4, heads);
   add("Q/K norm and RoPE", Op::qk_norm_rope, 4, heads);
@@ -66,7 +66,7 @@ std::vector<Workload> workloads() {
   return all;
 }
 
-int64_t elements_of(const Call& call) {
+int64_t elements_of(const Invocation& call) {
   int64_t total = 0;
   for (const char* name : {"x", "gate", "q", "k", "v", "latent", "k_rope"}) {
     const MutableView view = call.find(name);
@@ -103,7 +103,8 @@ void print_row(const Workload& workload) {
 
 int main(int argc, char** argv) try {
   std::puts(
-      "| Call | Registers | Local accesses | Bytes moved 16 at a time | Waits | Instructions | "
+      "| Invocation | Registers | Local accesses | Bytes moved 16 at a time | Waits | Instructions "
+      "| "
       "Allowed |\n"
       "|---|--:|--:|--:|--:|--:|--:|");
   int printed = 0;

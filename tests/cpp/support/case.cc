@@ -1,9 +1,11 @@
 #include "support/case.hpp"
 
+#include "support/customs.hpp"
+
 namespace mortar::test {
 
 Case::Case(const Recipe& plan, Device where) : device(where), arena(where, plan.seed) {
-  static_cast<Call&>(*this) = make_call(plan, arena);
+  static_cast<Invocation&>(*this) = build(plan, std::bind_front(&Arena::allocate, &arena));
 }
 
 Outcome Case::check(const Context& context) {
@@ -40,6 +42,9 @@ Outcome Case::repeat(const std::function<void()>& action) {
                       outcome.verdict.first_wrong;
   } else {
     outcome.problem = arena.stray_write(expected_);
+  }
+  if (outcome.is_right() && !expected_.elements().empty()) {
+    outcome.problem = customs_of(recipe.op).judge(*this);
   }
   return outcome;
 }

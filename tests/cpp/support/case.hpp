@@ -8,7 +8,7 @@
 #include "reference/expected.hpp"
 #include "support/arena.hpp"
 #include "support/backend.hpp"
-#include "support/call.hpp"
+#include "support/invocation.hpp"
 #include "support/recipe.hpp"
 
 namespace mortar::test {
@@ -22,7 +22,7 @@ struct Outcome {
   [[nodiscard]] bool is_right() const { return error.empty() && problem.empty(); }
 };
 
-class Case : public Call {
+class Case : public Invocation {
  public:
   explicit Case(const Recipe& plan, Device where = test_device());
 

@@ -11,66 +11,66 @@ namespace {
 
 bool is_empty(const View& view) { return reference::element_count(view) == 0; }
 
-bool null_data(Call& call, std::string_view name) {
+bool null_data(Invocation& call, std::string_view name) {
   if (is_empty(call[name])) return false;
   call[name].data = nullptr;
   return true;
 }
 
-bool odd_address(Call& call, std::string_view name) {
+bool odd_address(Invocation& call, std::string_view name) {
   if (is_empty(call[name]) || size_of(call[name].dtype) == 1) return false;
   call[name].data = static_cast<std::byte*>(call[name].data) + 1;
   return true;
 }
 
-bool unknown_type(Call& call, std::string_view name) {
+bool unknown_type(Invocation& call, std::string_view name) {
   call[name].dtype = static_cast<DType>(99);
   return true;
 }
 
 /// The new type is no larger, so that the address stays aligned.
-bool wrong_type(Call& call, std::string_view name) {
+bool wrong_type(Invocation& call, std::string_view name) {
   DType& dtype = call[name].dtype;
   dtype = dtype == DType::i8 ? DType::e8m0 : DType::i8;
   return true;
 }
 
-bool negative_size(Call& call, std::string_view name) {
+bool negative_size(Invocation& call, std::string_view name) {
   call[name].shape[0] = -1;
   return true;
 }
 
-bool rank_past_limit(Call& call, std::string_view name) {
+bool rank_past_limit(Invocation& call, std::string_view name) {
   call[name].rank = kMaxRank + 1;
   return true;
 }
 
-bool elements_past_limit(Call& call, std::string_view name) {
+bool elements_past_limit(Invocation& call, std::string_view name) {
   if (is_empty(call[name])) return false;
   call[name].shape[0] = kMaxElements + 1;
   return true;
 }
 
-bool overflowing_stride(Call& call, std::string_view name) {
+bool overflowing_stride(Invocation& call, std::string_view name) {
   if (is_empty(call[name]) || call[name].size(0) < 2) return false;
   call[name].strides[0] = std::numeric_limits<int64_t>::min();
   return true;
 }
 
-bool other_device(Call& call, std::string_view name) {
+bool other_device(Invocation& call, std::string_view name) {
   Device& device = call[name].device;
   device = device.is_gpu() ? Device::cpu() : Device::gpu();
   return true;
 }
 
-bool longer_rows(Call& call, std::string_view name) {
+bool longer_rows(Invocation& call, std::string_view name) {
   if (name == "block_table") return false;  // Its width is free.
   MutableView& view = call[name];
   view.shape[view.rank - 1] += call.recipe.tokens + 1000;
   return true;
 }
 
-bool rows_that_coincide(Call& call, std::string_view name) {
+bool rows_that_coincide(Invocation& call, std::string_view name) {
   MutableView& view = call[name];
   if (!call.arguments[name].written || is_empty(view) || view.size(0) < 2) return false;
   view.strides[0] = 0;
@@ -78,7 +78,7 @@ bool rows_that_coincide(Call& call, std::string_view name) {
 }
 
 /// Moves an output to eight bytes into some other argument.
-bool overlap(Call& call, std::string_view name) {
+bool overlap(Invocation& call, std::string_view name) {
   if (!call.arguments[name].written || is_empty(call[name])) return false;
   for (const auto& [other_name, other] : call.arguments) {
     const View& view = other.view;

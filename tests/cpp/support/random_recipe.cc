@@ -2,153 +2,175 @@
 #include <bit>
 
 #include "reference/formulas.hpp"
-#include "reference/random.hpp"
+#include "support/customs.hpp"
 #include "support/recipe.hpp"
 
 namespace mortar::test {
 namespace {
 
-using reference::Random;
+class Drawing {
+ public:
+  Drawing(Recipe recipe, reference::Random& random, bool small)
+      : r_(std::move(recipe)), signature_(signature_of(r_.op)), random_(random), small_(small) {}
 
-DType float_type(Random& random) { return kFloatTypes[random.below(3)]; }
-
-/// Mostly small or beside a vector's or a block's size, where tails go wrong.
-int64_t draw_width(Random& random, int64_t widest) {
-  if (random.one_in(24)) return random.between(1, widest);
-  if (random.one_in(3)) return random.between(1, 150);
-  const auto round = random.pick<int64_t>({8, 16, 32, 64, 96, 128, 128, 256, 384, 512});
-  return round + random.pick<int64_t>({0, 0, 0, 0, -1, 1, 2, 8});
-}
-
-void draw_common(Recipe& r, Random& random) {
-  r.placement = random.pick({Placement::contiguous, Placement::packed, Placement::padded,
-                             Placement::mixed, Placement::mixed});
-  r.in_place = random.one_in(3);
-  r.data = random.pick({Data::gaussian, Data::special});
-  r.dtype = float_type(random);
-  r.weight_dtype = float_type(random);
-  r.table_dtype = float_type(random);
-  r.index_dtype = random.pick({DType::i32, DType::i64});
-  r.rounding = random.one_in(3) ? Rounding::staged : static_cast<Rounding>(random.below(32));
-  r.tokens = random.one_in(40) ? 0 : random.between(1, 6);
-  r.heads = random.between(1, 5);
-  r.kv_heads = random.between(1, 3);
-  r.eps = random.pick({1e-6F, 1e-5F, 0.0F, 0.5F});
-  r.weight = !random.one_in(5);
-  r.second_weight = !random.one_in(5);
-  r.weight_offset = random.pick({0.0F, 0.0F, 1.0F});
-  r.scale_kind = random.pick({ScaleKind::number, ScaleKind::tensor});
-  r.scale = random.pick({0.03F, 1.0F, 0.001F, 0x1p-7F, 300.0F});
-}
-
-void draw_quant(Recipe& r, Random& random) {
-  Quant& quant = r.quant;
-  quant.format = static_cast<Format>(random.below(7));
-  if (quant.format >= Format::mxfp8) {
-    quant.group = kFormatGroup;
-    quant.ocp = quant.format != Format::nvfp4 && random.one_in(3);
-    if (r.rank > 1 && random.one_in(2)) quant.scale_layout = ScaleLayout::swizzled;
-  } else {
-    quant.group = random.pick<int64_t>({kStatic, kPerRow, kPerRow, 128, 128, 64, 32, 0});
-    if (quant.group == 0) quant.group = random.between(1, 300);
-    if (random.one_in(4)) quant.max_code = 96;
-    if (quant.group == kStatic) return;
-    quant.pow2 = random.one_in(2);
-    quant.amax_floor = random.pick({1e-10F, 1e-10F, 1e-4F, 0.0F});
-    const bool packable = quant.pow2 && quant.group > 0 && quant.format != Format::int8;
-    if (packable && r.rank > 1 && random.one_in(2)) quant.scale_layout = ScaleLayout::packed;
+  Recipe draw() {
+    common();
+    sizes();
+    for (const Parameter& each : signature_.parameters) {
+      if (each.is_free_option()) option(each);
+      if (each.holds == Content::values || each.holds == Content::cache) tensor(each);
+    }
+    if (const auto* cache = signature_.holding(Content::cache)) cache_type(*cache);
+    if (signature_.applied("Quantized") != nullptr) quant();
+    r_.width = std::min(r_.width, customs_of(r_.op).widest);
+    customs_of(r_.op).fit(r_);
+    if (const auto* rotation = signature_.applied("Rope")) rope(*rotation);
+    return r_;
   }
-  const int64_t group = reference::group_size(quant, r.width);
-  r.width = (r.width + group - 1) / group * group;
-}
 
-void draw_rows(Recipe& r, Random& random) {
-  r.rank = static_cast<int>(random.between(1, 4));
-  r.width = draw_width(random, r.rank > 2 ? 1500 : 20000);
-  r.residual = static_cast<ResidualKind>(random.below(3));
-  r.activation = static_cast<Activation>(random.below(4));
-  if (random.one_in(4)) r.gate.limit = random.pick({7.0F, 0.3F});
-  if (random.one_in(4) && r.activation == Activation::silu) r.gate.alpha = 1.702F;
-  if (random.one_in(4)) r.gate.up_bias = 1;
-  if (random.one_in(4)) r.up_dtype = float_type(random);
-  if (random.one_in(4)) r.out_dtype = float_type(random);
-  r.interleaved_gate = random.one_in(5);
-  r.counts = r.rank == 3 && random.one_in(2);
-  if (r.op >= Op::quantize) draw_quant(r, random);
-}
+ private:
+  template <class T>
+  T any_of(const std::vector<T>& choices) {
+    return choices[random_.below(std::ssize(choices))];
+  }
 
-void draw_rope(Recipe& r, Random& random, int64_t width) {
-  Rope& rope = r.rope;
-  rope.dim = 2 * random.between(1, width / 2);
-  if (random.one_in(2))
-    rope.dim = random.one_in(2) ? width / 2 * 2 : std::bit_floor<uint64_t>(rope.dim);
-  const int64_t spare = width - rope.dim;
-  if (random.one_in(3)) rope.offset = random.one_in(2) ? spare : random.between(0, spare);
-  rope.pairing = random.pick({Pairing::neox, Pairing::interleaved});
-  rope.inverse = random.one_in(4);
-  r.full_tables = random.one_in(3);
-  r.positions = !random.one_in(3);
-  r.shared_batch = random.one_in(3);
-  const bool multimodal =
-      is_one_of(r.op, {Op::apply_rope, Op::qk_norm_rope, Op::qk_norm_rope_cache});
-  if (multimodal && r.positions && random.one_in(4)) {
-    const int64_t pairs = rope.dim / 2;
-    rope.sections[1] = random.between(0, pairs / 3);
-    rope.sections[2] = random.between(0, pairs / 3);
-    rope.sections[0] = pairs - rope.sections[1] - rope.sections[2];
-    rope.section_layout = random.pick({SectionLayout::chunked, SectionLayout::interleaved});
-  }
-}
+  DType float_type() { return kFloatTypes[random_.below(3)]; }
 
-void draw_indexer(Recipe& r, Random& random) {
-  r.indexer.format = random.pick({Format::e4m3, Format::e4m3fnuz});
-  r.indexer.pow2 = random.one_in(2);
-  r.indexer.preshuffle = random.one_in(3);
-  r.hadamard = random.one_in(4);
-  if (r.indexer.preshuffle) {
-    r.block_size = random.pick<int64_t>({16, 32, 48});
-    r.width = (r.width + 15) / 16 * 16;
+  /// Mostly small or beside a vector's or a block's size, where tails go wrong.
+  int64_t width(int64_t widest) {
+    if (!small_ && random_.one_in(24)) return random_.between(1, widest);
+    if (small_ || random_.one_in(3)) return random_.between(1, 150);
+    const auto round = random_.pick<int64_t>({8, 16, 32, 64, 96, 128, 128, 256, 384, 512});
+    return round + random_.pick<int64_t>({0, 0, 0, 0, -1, 1, 2, 8});
   }
-  r.width = std::min(r.width, r.hadamard ? 256 : kMaxIndexerWidth);
-  if (r.hadamard) r.width = static_cast<int64_t>(std::bit_floor<uint64_t>(r.width));
-}
 
-void draw_tokens(Recipe& r, Random& random) {
-  r.rank = static_cast<int>(random.between(2, 4));
-  r.width = std::max<int64_t>(draw_width(random, 1500), 2);
-  r.second_width = random.one_in(2) ? r.width : std::max<int64_t>(draw_width(random, 600), 2);
-  r.block_size = random.pick<int64_t>({1, 3, 4, 16});
-  r.padding = random.one_in(2);
-  r.k_out = random.one_in(2);
-  if (random.one_in(2)) r.cache_dtype = random.pick({DType::e4m3, DType::e4m3fnuz, DType::e5m2});
-  const bool mla = r.op == Op::mla_norm_rope_cache;
-  if (!mla && random.one_in(3)) r.scale_kind = ScaleKind::per_head;
-  if (is_one_of(r.op, {Op::apply_rope, Op::qk_norm_rope}) && random.one_in(5)) r.kv_heads = 0;
-  if (is_one_of(r.op, {Op::mla_norm_rope_cache, Op::gather_kv_cache}) && random.one_in(5)) {
-    r.cache_dtype = DType::u8;
-    r.width = 512;
-    r.second_width = 64;
+  void common() {
+    r_.placement = random_.pick({Placement::contiguous, Placement::packed, Placement::padded,
+                                 Placement::mixed, Placement::mixed});
+    r_.in_place = random_.one_in(3);
+    r_.interleaved = random_.one_in(5);
+    r_.data = random_.pick({Data::gaussian, Data::special});
+    r_.dtype = float_type();
+    r_.weight_dtype = float_type();
+    r_.table_dtype = float_type();
+    r_.index_dtype = random_.pick({DType::i32, DType::i64});
+    r_.rounding = random_.one_in(3) ? Rounding::staged : static_cast<Rounding>(random_.below(32));
+    r_.weight = !random_.one_in(5);
+    r_.second_weight = !random_.one_in(5);
+    r_.scale_kind = random_.pick({ScaleKind::number, ScaleKind::tensor, ScaleKind::per_head});
+    r_.scale = random_.pick({0.03F, 1.0F, 0.001F, 0x1p-7F, 300.0F});
   }
-  if (is_one_of(r.op, {Op::indexer_rope_quantize_cache, Op::write_indexer_cache,
-                       Op::gather_indexer_cache})) {
-    draw_indexer(r, random);
+
+  void sizes() {
+    r_.tokens = random_.one_in(small_ ? 8 : 40) ? 0 : random_.between(1, small_ ? 4 : 6);
+    r_.heads = random_.between(1, small_ ? 3 : 5);
+    r_.kv_heads = random_.between(1, 3);
+    if (signature_.takes_rows()) {
+      r_.rank = static_cast<int>(random_.between(1, 4));
+      r_.width = width(r_.rank > 2 ? 1500 : 20000);
+      r_.head_weights = random_.one_in(2);
+      r_.residual = static_cast<ResidualKind>(random_.below(3));
+      r_.counts = r_.rank == 3 && random_.one_in(2);
+      if (small_ && random_.one_in(8)) r_.heads = 0;
+    } else {
+      r_.rank = static_cast<int>(random_.between(2, 4));
+      r_.width = std::max<int64_t>(width(1500), 2);
+      r_.second_width = random_.one_in(2) ? r_.width : std::max<int64_t>(width(600), 2);
+      r_.block_size = small_ ? random_.between(1, 4) : random_.pick<int64_t>({1, 3, 4, 16});
+      r_.padding = random_.one_in(2);
+    }
   }
-  draw_rope(r, random, mla ? r.second_width : r.width);
-  if (mla && random.one_in(6)) r.rope = {};
-}
+
+  void option(const Parameter& option) {
+    const Parameter* needed = signature_.find(option.needs);
+    const bool allowed = needed == nullptr || needed->kind != Kind::choice ||
+                         r_.option(needed->name) == option.needed_choice;
+    if (allowed && (option.kind == Kind::choice || !random_.one_in(3))) {
+      r_.options.try_emplace(option.name, any_of(option.values));
+    }
+  }
+
+  void tensor(const Parameter& tensor) {
+    if (tensor.optional && tensor.follows.empty() && tensor.name != "residual" &&
+        random_.one_in(3)) {
+      r_.without.insert(tensor.name);
+    }
+    if (tensor.like.empty() || tensor.types.empty() || !random_.one_in(4)) return;
+    const DType dtype = any_of(tensor.types);
+    if (dtype != DType::u8) r_.types[tensor.name] = dtype;
+  }
+
+  void cache_type(const Parameter& cache) {
+    if (cache.types.empty() || random_.one_in(2)) return;
+    r_.cache_dtype = any_of(cache.types);
+    if (r_.cache_dtype != DType::u8) return;
+    r_.types.erase(cache.name);
+    r_.width = 512;
+    r_.second_width = 64;
+  }
+
+  void quant() {
+    Quant& quant = r_.quant;
+    quant.format = any_of(signature_.find("format")->values).as<Format>();
+    if (reference::scale_type(quant.format) != DType::f32) {
+      quant.group = kFormatGroup;
+      quant.ocp = quant.format != Format::nvfp4 && random_.one_in(3);
+      if ((small_ || r_.rank > 1) && random_.one_in(2)) quant.scale_layout = ScaleLayout::swizzled;
+    } else {
+      quant.group = random_.pick<int64_t>({kStatic, kPerRow, kPerRow, 128, 128, 64, 32, 0});
+      if (quant.group == 0) quant.group = random_.between(1, small_ ? 50 : 300);
+      if (random_.one_in(4)) quant.max_code = 96;
+      if (quant.group == kStatic) return;
+      quant.pow2 = random_.one_in(2);
+      quant.amax_floor = random_.pick({1e-10F, 1e-10F, 1e-4F, 0.0F});
+      const bool packable = quant.pow2 && quant.group > 0 && quant.format != Format::int8;
+      if (packable && r_.rank > 1 && random_.one_in(2)) quant.scale_layout = ScaleLayout::packed;
+    }
+    const int64_t group = reference::group_size(quant, r_.width);
+    r_.width = (r_.width + group - 1) / group * group;
+  }
+
+  void rope(const Signature::Applied& rotation) {
+    const bool second = signature_.find(rotation.over)->shape.ends_with("Dv");
+    const int64_t head = second ? r_.second_width : r_.width;
+    Rope& rope = r_.rope;
+    rope.dim = 2 * random_.between(1, head / 2);
+    if (random_.one_in(2)) {
+      rope.dim = random_.one_in(2) ? head / 2 * 2 : std::bit_floor<uint64_t>(rope.dim);
+    }
+    const int64_t spare = head - rope.dim;
+    if (random_.one_in(3)) rope.offset = random_.one_in(2) ? spare : random_.between(0, spare);
+    rope.pairing = random_.pick({Pairing::neox, Pairing::interleaved});
+    rope.inverse = random_.one_in(4);
+    r_.full_tables = random_.one_in(3);
+    r_.positions = !random_.one_in(3);
+    r_.shared_batch = random_.one_in(3);
+    if (r_.positions && random_.one_in(4)) {
+      const int64_t pairs = rope.dim / 2;
+      rope.sections[1] = random_.between(0, pairs / 3);
+      rope.sections[2] = random_.between(0, pairs / 3);
+      rope.sections[0] = pairs - rope.sections[1] - rope.sections[2];
+      rope.section_layout = random_.pick({SectionLayout::chunked, SectionLayout::interleaved});
+    }
+    if (rotation.optional && random_.one_in(6)) rope = {};
+  }
+
+  Recipe r_;
+  const Signature& signature_;
+  reference::Random& random_;
+  bool small_;
+};
 
 }  // namespace
 
-Recipe random_recipe(Op op, uint64_t seed) {
-  Random random(reference::mix(seed, static_cast<uint64_t>(op)));
-  Recipe recipe{.op = op, .seed = seed};
-  draw_common(recipe, random);
-  if (op < Op::apply_rope) {
-    draw_rows(recipe, random);
-  } else {
-    draw_tokens(recipe, random);
-  }
-  return recipe;
+Recipe random_recipe(Op op, uint64_t seed, const Scalars& fixed) {
+  reference::Random random(mix_name(seed, name_of(op)));
+  return Drawing({.op = op, .seed = seed, .options = fixed}, random, false).draw();
+}
+
+Recipe small_random_recipe(Op op, reference::Random& random) {
+  const auto seed = static_cast<uint64_t>(random.below(256));
+  return Drawing({.op = op, .seed = seed, .table_rows = 6}, random, true).draw();
 }
 
 }  // namespace mortar::test

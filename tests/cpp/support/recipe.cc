@@ -1,59 +1,91 @@
 #include "support/recipe.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <sstream>
+
+#include "support/customs.hpp"
 
 namespace mortar::test {
 namespace {
 
-constexpr std::array kNames = {"rms_norm",
-                               "layer_norm",
-                               "gated_activation",
-                               "quantize",
-                               "dequantize",
-                               "rms_norm_quantize",
-                               "layer_norm_quantize",
-                               "gated_activation_quantize",
-                               "apply_rope",
-                               "qk_norm_rope",
-                               "write_kv_cache",
-                               "qk_norm_rope_cache",
-                               "mla_norm_rope_cache",
-                               "indexer_rope_quantize_cache",
-                               "write_indexer_cache",
-                               "gather_kv_cache",
-                               "gather_indexer_cache"};
-
 /// Each add() appends a copy of the plain recipe, for the caller to change.
 class Variants {
  public:
-  explicit Variants(Op op) : op_(op) { add(); }
+  explicit Variants(Op op) : op_(op), signature_(signature_of(op)) {}
 
+  std::vector<Recipe> list() {
+    add();
+    if (signature_.holding(Content::weights) != nullptr) weights();
+    options();
+    tensors();
+    if (signature_.applied("Quantized") != nullptr) formats();
+    if (const auto* rope = signature_.applied("Rope")) ropes(rope->optional);
+    if (const auto* cache = signature_.holding(Content::cache)) caches(*cache);
+    if (signature_.find("slots") != nullptr) add().padding = true;
+    if (signature_.has_axis("S?")) add().rank = 4;
+    if (signature_.has_axis("1?") || signature_.has_axis("H?")) {
+      add().rank = 3;
+      last().head_weights = signature_.takes_rows();
+    }
+    for (Recipe& recipe : recipes_) customs_of(op_).fit(recipe);
+    return recipes_;
+  }
+
+ private:
   Recipe& add() { return recipes_.emplace_back(Recipe{.op = op_}); }
   Recipe& last() { return recipes_.back(); }
-  [[nodiscard]] std::vector<Recipe> all() const { return recipes_; }
 
-  void norms() {
+  /// Gives each option of this kind its second value.
+  void change_every(Kind kind) {
+    for (const Parameter& each : signature_.parameters) {
+      if (each.kind == kind && each.is_free_option() && each.values.size() > 1) {
+        last().options[each.name] = each.values[1];
+      }
+    }
+  }
+
+  void weights() {
     add().residual = ResidualKind::in_place;
     last().weight_dtype = DType::bf16;
     add().residual = ResidualKind::separate;
-    last().weight_offset = 1;
     last().weight_dtype = DType::f16;
     last().rank = 3;
+    change_every(Kind::number);
     add().weight = false;
-    last().second_weight = false;
+    last().second_weight = signature_.holding(Content::biases) == nullptr;
+    change_every(Kind::number);
   }
 
-  void gates() {
-    add().activation = Activation::gelu;
-    add().activation = Activation::gelu_tanh;
-    add().activation = Activation::relu2;
-    add().gate = {.limit = 3, .alpha = 1.702F, .up_bias = 1, .counts = {}};
-    last().interleaved_gate = true;
+  void options() {
+    for (const Parameter& each : signature_.parameters) {
+      // Numbers change together below, and `padded` goes with the padding.
+      if (!each.is_free_option() || each.kind == Kind::number || each.name == "padded") continue;
+      for (size_t i = 1; i < each.values.size(); ++i) add().options[each.name] = each.values[i];
+    }
+    add().interleaved = true;
+    change_every(Kind::number);
+    if (last().options.empty() &&
+        std::ranges::none_of(signature_.parameters, &Parameter::interleaves)) {
+      recipes_.pop_back();
+    }
+  }
+
+  void tensors() {
+    std::map<std::string_view, DType> mixed;
+    for (const Parameter& each : signature_.parameters) {
+      if (each.holds == Content::values && !each.like.empty() && each.allows(DType::f16)) {
+        mixed[each.name] = each.written ? DType::f16 : DType::f32;
+      }
+      if (each.holds == Content::values && each.optional && each.follows.empty() &&
+          each.name != "residual") {
+        add().without = {each.name};
+      }
+    }
+    if (!mixed.empty()) add().types = mixed;
+    if (signature_.find("counts") == nullptr) return;
     add().counts = true;
     last().rank = 3;
-    add().up_dtype = DType::f32;
-    last().out_dtype = DType::f16;
   }
 
   void formats() {
@@ -70,7 +102,7 @@ class Variants {
     add().quant = {.format = Format::nvfp4, .scale_layout = ScaleLayout::swizzled};
   }
 
-  void ropes() {
+  void ropes(bool optional) {
     add().rope.pairing = Pairing::interleaved;
     last().table_dtype = DType::bf16;
     last().index_dtype = DType::i64;
@@ -80,60 +112,53 @@ class Variants {
     add().rope.dim = 32;
     last().rope.offset = 16;
     last().rope.inverse = true;
-  }
-
-  void head_ropes() {
-    ropes();
     add().rope.dim = 128;
+    last().second_width = 128;
     add().rope.sections = {8, 12, 12};
     add().rope.sections = {12, 10, 10};
     last().rope.section_layout = SectionLayout::interleaved;
+    if (!optional) return;
+    add().rope.dim = 0;
+    last().weight = false;
   }
 
-  void caches(std::initializer_list<ScaleKind> scales) {
-    add().padding = true;
-    for (const ScaleKind kind : scales) {
+  void caches(const Parameter& cache) {
+    for (const auto& [kind, dtype] : {std::pair{ScaleKind::number, DType::e4m3},
+                                      {ScaleKind::tensor, DType::e5m2},
+                                      {ScaleKind::per_head, DType::e4m3fnuz}}) {
+      if (!cache.allows(dtype)) continue;
       add().scale_kind = kind;
-      last().cache_dtype =
-          std::array{DType::e4m3, DType::e5m2, DType::e4m3fnuz}[static_cast<int>(kind)];
+      last().cache_dtype = dtype;
+    }
+    if (!cache.allows(DType::u8)) return;
+    for (const bool flipped : {false, true}) {
+      add().cache_dtype = DType::u8;
+      last().width = 512;
+      if (flipped) change_every(Kind::flag);
     }
   }
 
-  void flash_mla() {
-    add().cache_dtype = DType::u8;
-    last().width = 512;
-  }
-
-  void indexers() {
-    add().padding = true;
-    add().indexer = {.format = Format::e4m3fnuz, .pow2 = false};
-    add().indexer.preshuffle = true;
-    last().block_size = 32;
-  }
-
- private:
   Op op_;
+  const Signature& signature_;
   std::vector<Recipe> recipes_;
 };
 
 }  // namespace
 
-std::vector<Op> all_operators() {
-  std::vector<Op> all(kNames.size());
-  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Op>(i);
-  return all;
+Scalar Recipe::option(std::string_view name) const {
+  if (options.contains(name)) return options.at(name);
+  const Parameter* parameter = signature_of(op).find(name);
+  return parameter != nullptr && !parameter->values.empty() ? parameter->values[0] : Scalar();
 }
 
-std::string name_of(Op op) { return kNames.at(static_cast<size_t>(op)); }
-
-bool is_one_of(Op op, std::initializer_list<Op> choices) {
-  return std::find(choices.begin(), choices.end(), op) != choices.end();
+uint64_t mix_name(uint64_t seed, std::string_view name) {
+  return std::accumulate(name.begin(), name.end(), seed, reference::mix);
 }
 
 std::string describe(const Recipe& r) {
   std::ostringstream text;
-  const auto field = [&](const char* name, auto value) {
-    text << ", " << name << ' ' << static_cast<int64_t>(value);
+  const auto field = [&](std::string_view name, Scalar value) {
+    text << ", " << name << ' ' << value.as<double>();
   };
   text << name_of(r.op) << " in " << name_of(r.dtype) << ", seed " << r.seed;
   field("rounding", r.rounding);
@@ -144,9 +169,11 @@ std::string describe(const Recipe& r) {
   field("placement", r.placement);
   field("in place", r.in_place);
   field("data", r.data);
-  if (r.op < Op::apply_rope) {
+  for (const auto& [name, value] : r.options) field(name, value);
+  for (const auto& [name, dtype] : r.types) text << ", " << name << " in " << name_of(dtype);
+  for (const std::string_view name : r.without) text << ", no " << name;
+  if (signature_of(r.op).takes_rows()) {
     field("residual", r.residual);
-    field("activation", r.activation);
     field("counts", r.counts);
     field("format", r.quant.format);
     field("group", r.quant.group);
@@ -157,46 +184,11 @@ std::string describe(const Recipe& r) {
     field("offset", r.rope.offset);
     field("pairing", r.rope.pairing);
     field("padding", r.padding);
-    field("hadamard", r.hadamard);
     text << ", cache " << name_of(r.cache_dtype.value_or(r.dtype));
   }
   return text.str();
 }
 
-std::vector<Recipe> variants(Op op) {
-  Variants list(op);
-  const auto is = [op](std::initializer_list<Op> choices) { return is_one_of(op, choices); };
-  if (is({Op::rms_norm, Op::layer_norm, Op::rms_norm_quantize, Op::layer_norm_quantize})) {
-    list.norms();
-  }
-  if (is({Op::gated_activation, Op::gated_activation_quantize})) list.gates();
-  if (op >= Op::quantize && op <= Op::gated_activation_quantize) list.formats();
-  if (is({Op::apply_rope, Op::qk_norm_rope, Op::qk_norm_rope_cache})) list.head_ropes();
-  if (is({Op::apply_rope, Op::qk_norm_rope})) {
-    list.add().rank = 4;
-    list.add().kv_heads = 0;
-  }
-  if (is({Op::qk_norm_rope, Op::qk_norm_rope_cache})) {
-    list.add().weight = false;
-    list.last().weight_offset = 1;
-    list.last().k_out = false;
-  }
-  if (is({Op::write_kv_cache, Op::qk_norm_rope_cache, Op::gather_kv_cache})) {
-    list.caches({ScaleKind::number, ScaleKind::tensor, ScaleKind::per_head});
-  }
-  if (is({Op::mla_norm_rope_cache, Op::indexer_rope_quantize_cache})) list.ropes();
-  if (is({Op::mla_norm_rope_cache, Op::gather_kv_cache})) list.flash_mla();
-  if (op == Op::mla_norm_rope_cache) {
-    list.caches({ScaleKind::number, ScaleKind::tensor});
-    list.add().weight = false;
-    list.last().rope.dim = 0;
-    list.last().rank = 3;
-  }
-  if (is({Op::indexer_rope_quantize_cache, Op::write_indexer_cache, Op::gather_indexer_cache})) {
-    list.indexers();
-  }
-  if (op == Op::indexer_rope_quantize_cache) list.add().hadamard = true;
-  return list.all();
-}
+std::vector<Recipe> variants(Op op) { return Variants(op).list(); }
 
 }  // namespace mortar::test

@@ -1,48 +1,28 @@
-// A description of any call to any operator, from which a Case builds the arguments.
+// A description of any call to any operator, from which build() makes the arguments.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <initializer_list>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "mortar/mortar.hpp"
+#include "reference/random.hpp"
 #include "support/arena.hpp"
+#include "support/signature.hpp"
 
 namespace mortar::test {
-
-enum class Op {
-  rms_norm,
-  layer_norm,
-  gated_activation,
-  quantize,
-  dequantize,
-  rms_norm_quantize,
-  layer_norm_quantize,
-  gated_activation_quantize,
-  apply_rope,
-  qk_norm_rope,
-  write_kv_cache,
-  qk_norm_rope_cache,
-  mla_norm_rope_cache,
-  indexer_rope_quantize_cache,
-  write_indexer_cache,
-  gather_kv_cache,
-  gather_indexer_cache,
-};
-
-std::vector<Op> all_operators();
-std::string name_of(Op op);
-bool is_one_of(Op op, std::initializer_list<Op> choices);
 
 inline constexpr std::array kFloatTypes = {DType::f32, DType::f16, DType::bf16};
 
 enum class Data {
   gaussian,
-  special,  ///< Rows with NaNs of each class, infinities, subnormals, -0 and the largest values.
+  special,   ///< Rows with NaNs of each class, infinities, subnormals, -0 and the largest values.
+  as_found,  ///< Whatever the memory held. Only indices and given scales are set.
 };
 
 enum class ResidualKind { none, in_place, separate };
@@ -53,9 +33,9 @@ enum class ScaleKind { number, tensor, per_head };
 struct Recipe {
   Op op = Op::rms_norm;
   Placement placement = Placement::contiguous;
-  bool in_place = false;          ///< Outputs are their inputs, where the types allow.
-  std::string_view strided{};     ///< This argument has a last stride of 2.
-  bool interleaved_gate = false;  ///< gate and up are alternate columns of one buffer.
+  bool in_place = false;       ///< Outputs are their inputs, where the types allow.
+  std::string_view strided{};  ///< This argument has a last stride of 2.
+  bool interleaved = false;    ///< The inputs that may be are alternate columns of one buffer.
 
   uint64_t seed = 1;
   Data data = Data::gaussian;
@@ -63,27 +43,25 @@ struct Recipe {
   DType weight_dtype = DType::f32;
   DType table_dtype = DType::f32;
   DType index_dtype = DType::i32;
-  std::optional<DType> up_dtype{};
-  std::optional<DType> out_dtype{};  ///< Of gated_activation.
+  std::map<std::string_view, DType> types{};  ///< Of the tensors that do not follow those above.
   Rounding rounding = Rounding::staged;
 
-  /// Rows are [width], [tokens, width], [tokens, heads, width] or [2, tokens, heads, width]. Heads
-  /// of q and k have that batch axis at rank 4; MLA has an axis of one head at rank 3.
+  /// "..." is [], [tokens], [tokens, heads] or [2, tokens, heads]. "S?" is there at rank 4 and "1?"
+  /// at rank 3. "H?" is there but for rank 3; beside "...", with `head_weights` from rank 3.
   int rank = 2;
-  int64_t tokens = 5;
-  int64_t heads = 3;
-  int64_t kv_heads = 2;  ///< 0 leaves k out of a rotation.
-  int64_t width = 128;
-  int64_t second_width = 64;  ///< Of v, or of MLA's k_rope.
+  int64_t tokens = 5;         ///< N
+  int64_t heads = 3;          ///< Hq
+  int64_t kv_heads = 2;       ///< H
+  int64_t width = 128;        ///< D
+  int64_t second_width = 64;  ///< Dv
 
-  float eps = 1e-6F;
+  Scalars options{};  ///< Those that do not have their ordinary values, and the sizes of free axes.
+  std::set<std::string_view> without{};  ///< Optional tensors that no field below decides.
+
   bool weight = true;
   bool second_weight = true;  ///< The bias, or k's weight beside q's.
-  float weight_offset = 0;
+  bool head_weights = false;  ///< A row operator's weights have their optional axis of heads.
   ResidualKind residual = ResidualKind::none;
-
-  Activation activation = Activation::silu;
-  GateOptions gate{};
   bool counts = false;  ///< Needs rank 3: `tokens` experts of `heads` rows.
 
   Rope rope{.cos = {}, .sin = {}, .dim = 64, .pairing = Pairing::neox};  ///< A dim of 0 is none.
@@ -95,16 +73,13 @@ struct Recipe {
   std::optional<DType> cache_dtype{};  ///< Else `dtype`. u8 is FlashMLA's format.
   int64_t block_size = 4;
   bool padding = false;  ///< Some slots are negative, and the last is missing.
-  bool padded = true;
-  bool k_out = true;
 
   Quant quant{.group = 32};
   ScaleKind scale_kind = ScaleKind::number;
   float scale = 0.03F;
 
-  IndexerFormat indexer{};  ///< Its `pow2` serves FlashMLA too.
-  bool hadamard = false;
-  float weights_scale = 0.011F;
+  /// The value of an option of the operator, or 0 if it has none of that name.
+  [[nodiscard]] Scalar option(std::string_view name) const;
 };
 
 /// The operator and the sizes, types and flags, for a failure's message.
@@ -117,10 +92,15 @@ Recipe with(Recipe recipe, Change change) {
   return recipe;
 }
 
+/// Folds a name into a seed. Seeds come from names, so that a new operator changes no other's.
+uint64_t mix_name(uint64_t seed, std::string_view name);
+
 /// One recipe for each main way to use `op`: each activation, format, pairing, cache and so on.
 std::vector<Recipe> variants(Op op);
 
-/// A valid call with everything drawn at random.
-Recipe random_recipe(Op op, uint64_t seed);
+/// A valid call with everything drawn at random, but for the `fixed` options.
+Recipe random_recipe(Op op, uint64_t seed, const Scalars& fixed = {});
+/// The same, of a few thousand elements at most.
+Recipe small_random_recipe(Op op, reference::Random& random);
 
 }  // namespace mortar::test

@@ -1,28 +1,43 @@
 #include "support/separate.hpp"
 
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string>
+
 #include "reference/rows.hpp"
 #include "support/arena.hpp"
 
 namespace mortar::test {
 namespace {
 
+/// NAME, for the operator NAME_quantize.
+std::optional<Op> unquantised(Op op) {
+  for (const Op each : all_operators()) {
+    if (name_of(each) + "_quantize" == name_of(op)) return each;
+  }
+  return std::nullopt;
+}
+
 class Chain {
  public:
-  explicit Chain(const Call& call)
+  explicit Chain(const Invocation& call)
       : call_(call),
         r_(call.recipe),
         device_(call.arguments.begin()->second.view.device),
         scratch_(device_, 0) {}
 
   void run() {
-    if (r_.op <= Op::gated_activation_quantize) {
-      rows_then_quantize();
-    } else if (r_.op <= Op::qk_norm_rope_cache) {
-      norm_rope_cache();
+    if (const std::optional<Op> first = unquantised(r_.op)) {
+      const MutableView y = like(at(signature_of(r_.op).applied("Quantized")->over));
+      step(*first, {{"out", y}});
+      step(Op::quantize, {{"x", y}});
     } else if (r_.op == Op::mla_norm_rope_cache) {
       mla();
-    } else {
+    } else if (r_.op == Op::indexer_rope_quantize_cache) {
       indexer();
+    } else {
+      norm_rope_cache();
     }
     synchronize(device_);  // Before the scratch memory goes.
   }
@@ -30,70 +45,74 @@ class Chain {
  private:
   [[nodiscard]] MutableView at(std::string_view name) const { return call_.find(name); }
 
+  /// Calls `op` with the fusion's arguments of the same names, but for these.
+  void step(Op op, const std::map<std::string_view, MutableView>& views,
+            const Scalars& numbers = {}) {
+    Invocation part = call_;
+    part.recipe.op = op;
+    for (const auto& [name, view] : views) part.arguments[name].view = view;
+    for (const auto& [name, value] : numbers) part.numbers[name] = value;
+    part.launch();
+  }
+
   MutableView like(const View& view) {
     if (!view) return {};
     return scratch_.allocate(view.dtype, Shape(view.shape.begin(), view.shape.begin() + view.rank));
   }
 
-  View normalised(const View& x, const View& weight, float weight_offset) {
+  MutableView normalised(const MutableView& x, const MutableView& weight) {
     if (!weight) return x;
     const MutableView y = like(x);
-    rms_norm(x, weight, y, {r_.eps, weight_offset, {}, r_.rounding});
+    step(Op::rms_norm, {{"x", x}, {"weight", weight}, {"out", y}});
     return y;
   }
 
   /// Rotates [N, H, D], or [N, D] as one head.
-  View rotated(const View& x) {
-    const View heads = x.rank == 2 ? x.unflatten(1, 1, x.size(1)) : x;
+  MutableView rotated(const MutableView& x) {
+    const MutableView heads = x.rank == 2 ? x.unflatten(1, 1, x.size(1)) : x;
     if (r_.rope.dim == 0) return heads;
     const MutableView y = like(heads);
-    apply_rope(heads, {}, call_.rope(), at("positions"), y, {}, {r_.rounding});
+    step(Op::apply_rope, {{"q", heads}, {"k", {}}, {"out", y}});
     return y;
   }
 
-  void rows_then_quantize() {
-    Call first = call_;
-    first.recipe.op = r_.op == Op::rms_norm_quantize     ? Op::rms_norm
-                      : r_.op == Op::layer_norm_quantize ? Op::layer_norm
-                                                         : Op::gated_activation;
-    first.arguments["out"].view = like(at("x") ? at("x") : at("gate"));
-    first.launch();
-    quantize(first["out"], call_.quantized());
-  }
-
   void norm_rope_cache() {
-    const View q = normalised(at("q"), at("q_weight"), r_.weight_offset);
-    const View k = normalised(at("k"), at("k_weight"), r_.weight_offset);
+    const MutableView q = normalised(at("q"), at("q_weight"));
+    const MutableView k = normalised(at("k"), at("k_weight"));
     const MutableView k_out = at("k_out") ? at("k_out") : like(k);
-    apply_rope(q, k, call_.rope(), at("positions"), at("out"), k_out, {r_.rounding});
-    if (at("v")) write_kv_cache(k_out, at("v"), call_.kv_cache(), at("slots"));
+    step(Op::apply_rope, {{"q", q}, {"k", k}, {"k_out", k_out}});
+    if (at("v")) step(Op::write_kv_cache, {{"k", k_out}});
   }
 
   /// With no weight and no rope, the operator only writes.
   void mla() {
-    const View k_rope = rotated(at("k_rope"));
-    mla_norm_rope_cache(normalised(at("latent"), at("weight"), 0),
-                        r_.rank == 3 ? k_rope : k_rope.select(1, 0), {}, {}, {}, at("cache"),
-                        at("slots"),
-                        {r_.eps, call_.scale("scale"), r_.rounding, r_.indexer.pow2, r_.padded});
+    const MutableView k_rope = rotated(at("k_rope"));
+    Invocation write = call_;
+    write["latent"] = normalised(at("latent"), at("weight"));
+    write["k_rope"] = r_.rank == 3 ? k_rope : k_rope.select(1, 0);
+    for (const char* name : {"weight", "cos", "sin", "positions"}) write.arguments.erase(name);
+    write.set(Rope());
+    write.launch();
   }
 
   void indexer() {
     const MutableView k = like(at("k"));
-    layer_norm(at("k"), at("k_weight"), at("k_bias"), k, {r_.eps, {}, r_.rounding});
-    write_indexer_cache(rotated(k).select(1, 0), at("cache"), at("slots"), call_.indexer_format());
+    step(Op::layer_norm,
+         {{"x", at("k")}, {"weight", at("k_weight")}, {"bias", at("k_bias")}, {"out", k}});
+    step(Op::write_indexer_cache, {{"k", rotated(k).select(1, 0)}});
 
     const MutableView scales = scratch_.allocate(DType::f32, {r_.tokens, r_.heads, 1});
-    quantize(rotated(at("q")),
-             {{r_.indexer.format, kPerRow, r_.indexer.pow2}, at("q_codes"), scales, {}});
+    step(Op::quantize, {{"x", rotated(at("q"))}, {"codes", at("q_codes")}, {"scales", scales}},
+         {{"group", kPerRow}});
     synchronize(device_);
     reference::generate(at("weights"), [&](int64_t i) {
       const auto head_weight = static_cast<float>(reference::value_at(at("head_weights"), i));
-      return head_weight * static_cast<float>(reference::value_at(scales, i)) * r_.weights_scale;
+      return head_weight * static_cast<float>(reference::value_at(scales, i)) *
+             call_.get<float>("weights_scale");
     });
   }
 
-  const Call& call_;
+  const Invocation& call_;
   const Recipe& r_;
   Device device_;
   Arena scratch_;
@@ -102,14 +121,13 @@ class Chain {
 }  // namespace
 
 bool has_separate_calls(const Recipe& recipe) {
+  constexpr std::array kChained = {Op::qk_norm_rope, Op::qk_norm_rope_cache,
+                                   Op::mla_norm_rope_cache, Op::indexer_rope_quantize_cache};
   // apply_rope has no padding tokens, and quantize no masked experts.
-  return is_one_of(recipe.op,
-                   {Op::rms_norm_quantize, Op::layer_norm_quantize, Op::gated_activation_quantize,
-                    Op::qk_norm_rope, Op::qk_norm_rope_cache, Op::mla_norm_rope_cache,
-                    Op::indexer_rope_quantize_cache}) &&
-         !recipe.padding && !recipe.counts && !recipe.hadamard;
+  return (unquantised(recipe.op) || std::ranges::count(kChained, recipe.op) > 0) &&
+         !recipe.padding && !recipe.counts && !recipe.option("hadamard").as<bool>();
 }
 
-void call_separately(const Call& call) { Chain(call).run(); }
+void call_separately(const Invocation& call) { Chain(call).run(); }
 
 }  // namespace mortar::test

@@ -1,7 +1,7 @@
 // Each fusion as the chain of simpler calls that it must equal.
 #pragma once
 
-#include "support/call.hpp"
+#include "support/invocation.hpp"
 
 namespace mortar::test {
 
@@ -9,6 +9,6 @@ namespace mortar::test {
 bool has_separate_calls(const Recipe& recipe);
 
 /// Writes the call's outputs, and waits. The recipe's rounding includes Rounding::handoff.
-void call_separately(const Call& call);
+void call_separately(const Invocation& call);
 
 }  // namespace mortar::test
