@@ -18,8 +18,8 @@ bench-busy: bench-libraries ## Time the default threads against one, beside busy
 	cmake --build build/dev --target mortar_busy_cores
 	build/dev/bench/mortar_busy_cores
 
-bench-docs: python ## Rewrite the table and chart of docs/performance.md from the last runs
-	$(MORTAR_BENCH) --load $(BENCH_REPORT) $(wildcard build/sweep.json) \
+bench-docs: python ## Rewrite the table and chart of docs/performance.md from the last run
+	$(MORTAR_BENCH) --load $(BENCH_REPORT) \
 	  --markdown docs/performance.md --chart docs/performance.svg
 
 $(ONEDNN):

@@ -45,7 +45,7 @@ def replayed(copies: list[Contender]) -> Contender:
     return replace(copies[0], seconds=seconds, owns=(copies, outputs))
 
 
-def synchronised(contender: Contender) -> Contender:
+def synchronized(contender: Contender) -> Contender:
     """Ordinary calls, timed by the host until the last has finished."""
 
     def seconds(repeats: int) -> float:

@@ -13,6 +13,11 @@ from mortar.bench.settings import read_json
 FORMAT_VERSION = 1
 
 
+def place(workload: str, tokens: int) -> str:
+    """How a report names one race."""
+    return f"{workload} at {tokens}"
+
+
 @dataclass(frozen=True)
 class Timing:
     microseconds: float
@@ -106,6 +111,9 @@ class Report:
     seed: int | None = None
     sweep: list[Variation] = field(default_factory=list)
 
+    def is_reliable(self, measured: Cell | Variation, times_the_tokens: int = 1) -> bool:
+        return place(measured.workload, times_the_tokens * measured.tokens) not in self.disturbed
+
     def save(self, path: Path) -> None:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         path.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
@@ -138,7 +146,8 @@ def load(paths: list[Path]) -> Report:
         more = _load_one(path)
         if any(report.machine.get(key, value) != value for key, value in more.machine.items()):
             raise Error(f"{path} is from another machine or set-up than {paths[0]}")
-        retimed = {f"{cell.workload} at {cell.tokens}" for cell in more.cells}
+        retimed = {place(cell.workload, cell.tokens) for cell in more.cells}
+        retimed |= {place(cell.workload, 10 * cell.tokens) for cell in more.cells if cell.tenfold}
         report.disturbed = [label for label in report.disturbed if label not in retimed]
         cells = {(cell.workload, cell.tokens): cell for cell in report.cells + more.cells}
         report.cells = list(cells.values())

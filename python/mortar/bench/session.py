@@ -13,7 +13,7 @@ import mortar
 from mortar.bench import gpu, names, roster, timing
 from mortar.bench.case import Case
 from mortar.bench.contender import Contender
-from mortar.bench.report import Cell, Report, Timing
+from mortar.bench.report import Cell, Report, Timing, place
 from mortar.bench.settings import Setting
 from mortar.bench.targets import CALL_BUDGETS
 from mortar.bench.tensors import Unsupported
@@ -124,7 +124,7 @@ class Session:
             field = _on_gpu(workload, case, field)
         elif setting.tokens == 1 and workload.name in CALL_BUDGETS and "python" in field:
             field[names.NEG] = [roster.neg()]
-        return self.race(field, rounds, f"{workload.name} at {setting.tokens}") if rounds else {}
+        return self.race(field, rounds, place(workload.name, setting.tokens)) if rounds else {}
 
     def measure(self, workload: Workload, setting: Setting, tenfold: bool = False) -> None:
         cell = Cell(workload.name, workload.title(setting.sizes), setting.tokens)
@@ -149,5 +149,5 @@ def _on_gpu(workload: Workload, case: Case, field: Field) -> Field:
         for name, (first,) in field.items()
     }
     if "python" in field:
-        replays[names.UNCAPTURED] = [gpu.synchronised(field["python"][0])]
+        replays[names.UNCAPTURED] = [gpu.synchronized(field["python"][0])]
     return replays

@@ -17,7 +17,7 @@ import mortar
 from mortar import Rounding
 from mortar.bench import timing
 from mortar.bench.contender import Contender
-from mortar.bench.report import Cell, Variation
+from mortar.bench.report import Cell, Variation, place
 from mortar.bench.session import Session
 from mortar.bench.settings import Setting, Sizes
 from mortar.bench.tensors import Unsupported
@@ -186,7 +186,7 @@ def measure(session: Session, draw: Draw, worker: ProcessPoolExecutor | None) ->
     if not session.rounds:
         return
     field = {name: [each] for name, each in found.items() if each}
-    times = session.race(field, session.rounds, f"{workload.name} at {drawn.tokens}")
+    times = session.race(field, session.rounds, place(workload.name, drawn.tokens))
     sizes = {
         name: workload.bytes_a_token(setting := settings.get(name, drawn)) * setting.tokens
         for name in times

@@ -18,6 +18,8 @@ from mortar.bench.report import Cell, Report, Variation
 _BEGIN = "<!-- Written by mortar bench --markdown. -->"
 _END = "<!-- End of what mortar bench writes. -->"
 _SLOWEST_SHOWN = 20
+_RESULTS = {True: "met", False: "missed", None: "unknown"}
+_UNRELIABLE = "†"
 _LAYERS = (
     ("C", "c", "cpp"),
     ("Python", "python", "cpp"),
@@ -97,7 +99,7 @@ def _sweep(report: Report) -> Iterator[Grid]:
 
 def _targets(report: Report) -> Iterator[Grid]:
     rows = [
-        [outcome.target, "met" if outcome.met else "missed", outcome.measured]
+        [outcome.target, _RESULTS[outcome.met], outcome.measured]
         for outcome in targets.evaluate(report)
     ]
     if rows:
@@ -167,7 +169,8 @@ def _summary(report: Report) -> Grid:
         if cell is None:
             return ["", ""]
         speed_ups = [_ratio(cell.speed_up(league)) or "–" for league in names.LEAGUES]
-        return [_time(cell.time(cell.innermost)), " / ".join(speed_ups)]
+        mark = "" if report.is_reliable(cell) else _UNRELIABLE
+        return [_time(cell.time(cell.innermost)) + mark, " / ".join(speed_ups)]
 
     counts, cells = by_workload(report)
     header = ["Workload"]
@@ -196,9 +199,10 @@ def _markdown_table(grid: Grid) -> str:
 
 def write_markdown(report: Report, path: Path) -> None:
     """Replaces the part of `path` that an earlier call wrote, or else adds it at the end."""
-    grids = [_summary(report), *_targets(report)]
-    facts = [_machine(report), *_overheads(report), *_omissions(report)]
-    blocks = [*map(_markdown_table, grids), "\n".join(f"- {_escaped(fact)}" for fact in facts)]
+    facts = [_machine(report), *_overheads(report)]
+    if not all(map(report.is_reliable, report.cells)):
+        facts.append(f"{_UNRELIABLE} Unreliable, as other programs competed for the cores.")
+    blocks = [_markdown_table(_summary(report)), "\n".join(f"- {_escaped(fact)}" for fact in facts)]
     try:
         page = path.read_text(encoding="utf-8") if path.exists() else ""
     except UnicodeDecodeError:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from mortar.bench import names
-from mortar.bench.report import Cell, Report
+from mortar.bench.report import Cell, Report, place
 from mortar.bench.settings import TOKENS
 
 NEAR_FLOOR = (
@@ -34,15 +34,30 @@ _PAST_L2_BYTES = 100 * 2**20
 @dataclass(frozen=True)
 class Outcome:
     target: str
-    met: bool
+    met: bool | None
+    """None if it turns on cells that other programs disturbed."""
     measured: str
 
 
 Ratio = Callable[[Cell], float | None]
 
 
-def _ratios(cells: Iterable[Cell], ratio: Ratio) -> list[tuple[float, Cell]]:
-    return [(value, cell) for cell in cells if (value := ratio(cell)) is not None]
+def _outcome(target: str, holds: bool, measured: str, unreliable: int) -> Outcome:
+    """`holds` and `measured` are of the reliable cells alone."""
+    if not unreliable:
+        return Outcome(target, holds, measured)
+    parts = [measured, f"{unreliable} unreliable and not counted"]
+    return Outcome(target, None if holds else False, "; ".join(filter(None, parts)))
+
+
+def _ratios(
+    report: Report, cells: Iterable[Cell], ratio: Ratio
+) -> tuple[list[tuple[float, Cell]], int]:
+    """The reliable cells' ratios, and how many other cells have one."""
+    ratios = [(value, cell) for cell in cells if (value := ratio(cell)) is not None]
+    races = (1, 10) if ratio is growth else (1,)
+    kept = [pair for pair in ratios if all(report.is_reliable(pair[1], each) for each in races)]
+    return kept, len(ratios) - len(kept)
 
 
 def _among(report: Report, workloads: Iterable[str], tokens: Iterable[int] = TOKENS) -> list[Cell]:
@@ -50,16 +65,22 @@ def _among(report: Report, workloads: Iterable[str], tokens: Iterable[int] = TOK
 
 
 def _each(
-    target: str, cells: Iterable[Cell], ratio: Ratio, least: float = 0, most: float = float("inf")
+    report: Report,
+    target: str,
+    cells: Iterable[Cell],
+    ratio: Ratio,
+    least: float = 0,
+    most: float = float("inf"),
 ) -> Iterator[Outcome]:
     """A bound on every cell. Nothing, if no cell has the times that it needs."""
-    ratios = sorted(_ratios(cells, ratio), key=lambda pair: pair[0], reverse=not least)
-    if ratios:
-        missed = [pair for pair in ratios if not least <= pair[0] <= most]
-        worst = missed[:_MISSES_SHOWN] or ratios[:1]
-        shown = [f"{cell.workload} at {cell.tokens}: {value:.2f}" for value, cell in worst]
-        count = f"{len(ratios) - len(missed)} of {len(ratios)} cells"
-        yield Outcome(target, not missed, f"{count}; worst {', '.join(shown)}")
+    ratios, unreliable = _ratios(report, cells, ratio)
+    ratios.sort(key=lambda pair: pair[0], reverse=not least)
+    missed = [pair for pair in ratios if not least <= pair[0] <= most]
+    worst = missed[:_MISSES_SHOWN] or ratios[:1]
+    shown = ", ".join(f"{place(cell.workload, cell.tokens)}: {value:.2f}" for value, cell in worst)
+    measured = f"{len(ratios) - len(missed)} of {len(ratios)} cells; worst {shown}" * bool(ratios)
+    if ratios or unreliable:
+        yield _outcome(target, not missed, measured, unreliable)
 
 
 def _against_peers(report: Report, league: names.League) -> Iterator[Outcome]:
@@ -71,18 +92,24 @@ def _against_peers(report: Report, league: names.League) -> Iterator[Outcome]:
 
     language = league.language
     for tokens in TOKENS:
-        if ratios := _ratios(_among(report, CORE, [tokens]), speed_up):
+        target = f"{language}: geometric mean of 2x the fastest peer, {tokens}-token calls"
+        ratios, unreliable = _ratios(report, _among(report, CORE, [tokens]), speed_up)
+        if ratios:
             mean = statistics.geometric_mean(value for value, _ in ratios)
-            yield Outcome(
-                f"{language}: geometric mean of 2x the fastest peer, {tokens}-token calls",
-                mean >= 2,
-                f"{mean:.2f} over {len(ratios)} of {len(CORE)} workloads",
-            )
-    yield from _each(f"{language}: no cell behind a peer", _among(report, CORE), speed_up, least=1)
+            measured = f"{mean:.2f} over {len(ratios)} of {len(CORE)} workloads"
+            # The cells left out could move a mean either way.
+            yield _outcome(target, mean >= 2 or unreliable > 0, measured, unreliable)
+        elif unreliable:
+            yield _outcome(target, True, "", unreliable)
+    yield from _each(
+        report, f"{language}: no cell behind a peer", _among(report, CORE), speed_up, least=1
+    )
     target = f"{language}: 3x the peer on GeGLU, FP8, MLA and the indexer"
-    yield from _each(target, _among(report, THREEFOLD, TOKENS[1:]), speed_up, least=3)
+    yield from _each(report, target, _among(report, THREEFOLD, TOKENS[1:]), speed_up, least=3)
     target = f"{language}: 3x the generated code on block formats"
-    yield from _each(target, _among(report, BLOCK_FORMATS, TOKENS[1:]), over_generated, least=3)
+    yield from _each(
+        report, target, _among(report, BLOCK_FORMATS, TOKENS[1:]), over_generated, least=3
+    )
 
 
 def growth(cell: Cell) -> float | None:
@@ -104,16 +131,19 @@ def _on_cpu(report: Report) -> Iterator[Outcome]:
     for league in names.LEAGUES:
         yield from _against_peers(report, league)
     cells = _among(report, NEAR_FLOOR, _LARGE)
-    yield from _each("Within 1.2x of the floor on large inputs", cells, Cell.over_floor, most=1.2)
+    yield from _each(
+        report, "Within 1.2x of the floor on large inputs", cells, Cell.over_floor, most=1.2
+    )
     for workload, budget in CALL_BUDGETS.items():
         yield from _each(
+            report,
             f"A one-token call from Python within {budget:.0f}x of x.neg()",
             _among(report, [workload], [1]),
             lambda cell: cell.ratio("python", names.NEG),
             most=budget,
         )
     target = "Time a token grows at most 1.25x at ten times the tokens"
-    yield from _each(target, report.cells, growth, most=1.25)
+    yield from _each(report, target, report.cells, growth, most=1.25)
 
 
 def _on_gpu(report: Report) -> Iterator[Outcome]:
@@ -125,17 +155,20 @@ def _on_gpu(report: Report) -> Iterator[Outcome]:
         return ours / published if ours and published else None
 
     yield from _each(
+        report,
         "90% of a device copy's speed, well past the L2",
         [cell for cell in _among(report, CORE) if cell.bytes >= _PAST_L2_BYTES],
         lambda cell: cell.ratio(names.FLOOR, "python"),
         least=0.9,
     )
     small = [cell for cell in report.cells if cell.tokens <= TOKENS[1]]
-    yield from _each("Never behind torch.compile or FlashInfer to 64", small, speed_up, least=1)
+    yield from _each(
+        report, "Never behind torch.compile or FlashInfer to 64", small, speed_up, least=1
+    )
     chains = [cell for cell in small if cell.workload in FUSED_CHAINS]
-    yield from _each("Fused chains 2x their best chain to 64", chains, speed_up, least=2)
+    yield from _each(report, "Fused chains 2x their best chain to 64", chains, speed_up, least=2)
     target = "Calls outside a graph in half of InfiniOps' time on an Ascend 910B4"
-    yield from _each(target, report.cells, of_infiniops, most=0.5)
+    yield from _each(report, target, report.cells, of_infiniops, most=0.5)
 
 
 def evaluate(report: Report) -> list[Outcome]:
@@ -143,13 +176,16 @@ def evaluate(report: Report) -> list[Outcome]:
     outcomes: list[Outcome] = []
     if report.standard:
         outcomes += _on_cpu(report) if report.device == "cpu" else _on_gpu(report)
-    if bounded := [variation for variation in report.sweep if variation.limit is not None]:
-        cliffs = sum(variation.is_cliff for variation in bounded)
-        worst = max(bounded, key=lambda variation: variation.ratio / (variation.limit or 1))
+    bounded = [variation for variation in report.sweep if variation.limit is not None]
+    reliable = [variation for variation in bounded if report.is_reliable(variation)]
+    cliffs, measured = sum(variation.is_cliff for variation in reliable), ""
+    if reliable:
+        worst = max(reliable, key=lambda variation: variation.ratio / (variation.limit or 1))
         measured = (
-            f"{len(bounded) - cliffs} of {len(bounded)} cases with seed {report.seed}; worst "
-            f"{worst.workload} at {worst.tokens}, {worst.change}: {worst.ratio:.2f}"
+            f"{len(reliable) - cliffs} of {len(reliable)} cases with seed {report.seed}; worst "
+            f"{place(worst.workload, worst.tokens)}, {worst.change}: {worst.ratio:.2f}"
         )
+    if bounded:
         target = "No cliff over 1.5x its neighbour a byte, or 2.2x for AVX2"
-        outcomes.append(Outcome(target, not cliffs, measured))
+        outcomes.append(_outcome(target, not cliffs, measured, len(bounded) - len(reliable)))
     return outcomes
