@@ -1,16 +1,44 @@
 """Valid calls that between them use every operator and every kind of argument."""
 
-import dataclasses
-
 import numpy as np
 import torch
 
 import mortar
-from helpers import gaussian
-from mortar import Quant, Rope, Rounding
+from mortar import Quant, Rounding, _table
+from mortar.calls.arguments import map_tensors
+from mortar.calls.draws import Draw
 
-OPERATORS = sorted(mortar._native.SCHEMAS)
-ROWS, BLOCKS, BLOCK, HEAD = 40, 4, 16, 32
+OPERATORS = sorted(_table.OPERATORS)
+
+_ROWS = {"D": 128}
+_NORM = {**_ROWS, "residual": "same"}
+_SECTIONS = {"rotated": (0, 1), "multimodal": (3 / 8, 3 / 8)}
+_PACKED = Quant("e4m3", 32, pow2=True, scale_layout="packed")
+_ORDINARY = {
+    **{"D": 32, "Dv": 32, "blocks": 4, "rows": 40, "rotated": (1 / 4, 3 / 4)},
+    **{"weights": torch.float32, "tables": torch.float32, "quant": Quant("e4m3", 32)},
+}
+# What sets a sample apart from the ordinary call, which every other operator gets.
+_OPTIONS = {
+    "rms_norm": {**_NORM, "weight_offset": 1.0, "rounding": Rounding.EAGER},
+    "layer_norm": {**_NORM, "residual_out": "same"},
+    "rms_norm_quantize": {**_NORM, "quant": Quant("e4m3", 64, scale_layout="column_major")},
+    "layer_norm_quantize": {**_NORM, "quant": Quant("int8", "row")},
+    "gated_activation": {**_ROWS, "limit": 1.0, "up_bias": 1.0},
+    "gated_activation_quantize": {**_ROWS, "activation": "gelu", "quant": Quant("mxfp8")},
+    "quantize": {**_ROWS, "quant": Quant("e5m2", "static"), "scale": 0.5, "numbers": "tensor"},
+    "quantize/packed": {**_ROWS, "quant": _PACKED},
+    "quantize/fp4": {**_ROWS, "quant": Quant("nvfp4", scale_layout="swizzled"), "scale": 0.01},
+    "dequantize": {**_ROWS, "quant": Quant("e4m3", 64)},
+    "apply_rope/multimodal": dict(k=None, pairing="interleaved", **_SECTIONS),
+    "write_kv_cache/fp8": {"cache_type": torch.float8_e4m3fn, "k_scale": 0.5},
+    "qk_norm_rope_cache": {"k_out": "same"},
+    "mla_norm_rope_cache": {**_ROWS, "eps": 1e-5},
+    "indexer_rope_quantize_cache": {"preshuffle": True, "hadamard": True},
+    "write_indexer_cache": {"preshuffle": True},
+    "gather_indexer_cache": {"preshuffle": True},
+}
+SAMPLES = sorted({*OPERATORS, *_OPTIONS})
 
 
 def rope_tables(rows, dim, dtype=torch.float32):
@@ -18,107 +46,23 @@ def rope_tables(rows, dim, dtype=torch.float32):
     return angles.cos().to(dtype), angles.sin().to(dtype)
 
 
-def _samples(tokens):
-    def weight(width, seed):
-        return gaussian(width, dtype=torch.float32, seed=seed)
-
-    def cache(*row, dtype=torch.bfloat16):
-        return gaussian(BLOCKS, BLOCK, *row, dtype=dtype, seed=9)
-
-    def codes(*shape):
-        return gaussian(*shape, dtype=torch.float8_e4m3fn, seed=8)
-
-    x = {"x": gaussian(tokens, 128)}
-    norm = {**x, "weight": weight(128, 1), "eps": 1e-6, "residual": gaussian(tokens, 128, seed=2)}
-    bias = {"bias": weight(128, 3)}
-    gate = {"gate": gaussian(tokens, 128), "up": gaussian(tokens, 128, seed=1)}
-    q, k, v = (gaussian(tokens, heads, HEAD, seed=seed) for seed, heads in enumerate([4, 2, 2]))
-    positions = torch.arange(tokens) * 3 % ROWS
-    rope = {"rope": Rope(*rope_tables(ROWS, 16), 16, "neox", offset=8), "positions": positions}
-    qk = {"q": q, "k": k, "q_weight": weight(HEAD, 4), "k_weight": weight(HEAD, 5), "eps": 1e-6}
-    slots = {"slots": torch.arange(tokens, dtype=torch.int32) * 5 - 1}
-    kv = {"k": k, "v": v, "k_cache": cache(2, HEAD), "v_cache": cache(2, HEAD), **slots}
-    fp8_kv = {
-        "k_cache": codes(BLOCKS, BLOCK, 2, HEAD),
-        "v_cache": codes(BLOCKS, BLOCK, 2, HEAD),
-        "k_scale": 0.5,
-        "v_scale": torch.tensor([0.25, 3.0]),
-    }
-    indexer = {"cache": codes(BLOCKS, BLOCK, HEAD + 4).view(torch.uint8), "preshuffle": True}
-    indexer_k = {"k": gaussian(tokens, HEAD), **indexer, **slots}
-    sequences = {
-        "block_table": torch.tensor([[2, 0], [1, 3]], dtype=torch.int32),
-        "cumulative_lengths": torch.tensor([0, 3 * tokens, 4 * tokens], dtype=torch.int32),
-    }
-    packed = Quant("e4m3", 32, pow2=True, scale_layout="packed")
-    return {
-        "rms_norm": {**norm, "weight_offset": 1.0, "rounding": Rounding.EAGER},
-        "layer_norm": {**norm, **bias, "residual_out": gaussian(tokens, 128, seed=3)},
-        "rms_norm_quantize": {**norm, "quant": Quant("e4m3", 64, scale_layout="column_major")},
-        "layer_norm_quantize": {**norm, **bias, "quant": Quant("int8", "row")},
-        "gated_activation": {**gate, "activation": "silu", "limit": 1.0, "up_bias": 1.0},
-        "gated_activation_quantize": {**gate, "activation": "gelu", "quant": Quant("mxfp8")},
-        "quantize": {**x, "quant": Quant("e5m2", "static"), "scale": torch.tensor(0.5)},
-        "quantize/packed": {**x, "quant": packed},
-        "quantize/fp4": {**x, "quant": Quant("nvfp4", scale_layout="swizzled"), "scale": 0.01},
-        "dequantize": {
-            "codes": codes(tokens, 128),
-            "scales": gaussian(tokens, 2, dtype=torch.float32).abs(),
-            "quant": Quant("e4m3", 64),
-            "dtype": torch.float16,
-        },
-        "apply_rope": {"q": q, "k": k, **rope},
-        "apply_rope/multimodal": {
-            "q": q,
-            "k": None,
-            "rope": Rope(*rope_tables(ROWS, HEAD), HEAD, "interleaved", sections=(4, 6, 6)),
-            "positions": torch.stack([positions, positions // 2, positions // 3]),
-        },
-        "qk_norm_rope": {**qk, **rope},
-        "write_kv_cache": kv,
-        "write_kv_cache/fp8": {**kv, **fp8_kv},
-        "qk_norm_rope_cache": {**qk, **rope, **kv, "k_out": torch.zeros_like(k)},
-        "gather_kv_cache": {"cache": cache(2, HEAD), **sequences},
-        "mla_norm_rope_cache": {
-            "latent": gaussian(tokens, 128),
-            "k_rope": gaussian(tokens, HEAD, seed=1),
-            "weight": weight(128, 2),
-            "cache": cache(128 + HEAD),
-            "eps": 1e-5,
-            **rope,
-            **slots,
-        },
-        "indexer_rope_quantize_cache": {
-            "q": q,
-            "head_weights": gaussian(tokens, 4, seed=1),
-            "k_weight": weight(HEAD, 2),
-            "k_bias": weight(HEAD, 3),
-            "eps": 1e-6,
-            "weights_scale": 0.125,
-            "hadamard": True,
-            **indexer_k,
-            **rope,
-        },
-        "write_indexer_cache": indexer_k,
-        "gather_indexer_cache": {**indexer, **sequences},
-    }
-
-
-SAMPLES = list(_samples(1))
-
-
 def sample(name, tokens=5):
     """An operator, and keyword arguments for it that are new but the same each time."""
-    return getattr(mortar, name.partition("/")[0]), _samples(tokens)[name]
+    operator, options = name.partition("/")[0], _ORDINARY | _OPTIONS.get(name, {})
+    options["slots"] = torch.arange(tokens, dtype=torch.int32) * 5 - 1
+    if "k_scale" in options:
+        options["v_scale"] = torch.tensor([0.25, 3.0])
+    dtype = torch.float16 if operator == "dequantize" else torch.bfloat16
+    arguments = Draw(operator, dtype, N=tokens, **options).call()
+    if "rounding" in options:
+        arguments["rounding"] = options["rounding"]
+    # `data` has a version of 0, however the tensor was filled.
+    return getattr(mortar, operator), convert(arguments, lambda tensor: tensor.data)
 
 
-def convert(value, function):
-    """`value` with `function` applied to each tensor in it."""
-    if isinstance(value, dict):
-        return {name: convert(each, function) for name, each in value.items()}
-    if isinstance(value, Rope):
-        return dataclasses.replace(value, cos=function(value.cos), sin=function(value.sin))
-    return function(value) if isinstance(value, torch.Tensor) else value
+def convert(arguments, function):
+    """The arguments with `function` applied to each tensor in them."""
+    return map_tensors(arguments, lambda _, tensor: function(tensor))
 
 
 def outputs_of(result):

@@ -3,14 +3,16 @@
 import itertools
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 import mortar
-from mortar.bench import formulas, report, sweep, targets, timing
+from mortar.bench import report, sweep, targets, timing
 from mortar.bench.report import Cell, Report, Timing, Variation
 from mortar.bench.settings import Sizes, sizes_from_config
 from mortar.bench.workloads import WORKLOADS
+from mortar.calls import formulas
 from mortar.cli import main
 
 QUICK = ["--rounds", "1", "--tokens", "1"]
@@ -51,7 +53,7 @@ def test_a_run_gives_a_table_json_a_chart_and_a_page(saved, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "[2/2] kv_write_hnd 1" in printed.err
     assert "Not run: flashinfer: it runs on GPUs only" in printed.out
-    assert re.search(r"x\.neg\(\) +(met|missed)", printed.out)
+    assert re.search(r"x\.neg\(\) +(met|missed|unknown)", printed.out)
 
     content = json.loads(saved.read_text())
     assert content["format_version"] == 1
@@ -209,6 +211,48 @@ def test_growth_allows_for_a_floor_that_slows(floor, expected):
     measured = cell("mla", 8192, cpp=2, floor=1)
     measured.tenfold = timings(cpp=40, floor=floor)
     assert targets.growth(measured) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("disturbed", "met", "measured"),
+    [
+        ([], False, "1 of 2 cells; worst mla at 64: 0.50"),
+        (["rope at 64"], False, "0 of 1 cells; worst mla at 64: 0.50; 1 unreliable and not"),
+        (["mla at 64"], None, "1 of 1 cells; worst rope at 64: 9.00; 1 unreliable and not"),
+        (["rope at 64", "mla at 64"], None, "2 unreliable and not counted"),
+    ],
+)
+def test_an_unreliable_cell_meets_no_target(disturbed, met, measured):
+    cells = [cell("rope", 64, cpp=1, onednn=9), cell("mla", 64, cpp=2, onednn=1)]
+    mean, bound, _ = targets.evaluate(Report({}, "cpu", True, cells, disturbed=disturbed))
+    assert mean.met is (None if disturbed else True)
+    assert bound.met is met
+    assert bound.measured.startswith(measured)
+
+
+def test_nor_does_an_unreliable_tenfold_run_or_sweep():
+    grown = cell("mla", 8192, cpp=1)
+    grown.tenfold = timings(cpp=10)
+    run = Report({}, "cpu", True, [grown], sweep=[Variation("rope", "", 2, "f16", 1, 1, 1, 1.5)])
+    assert [outcome.met for outcome in targets.evaluate(run)] == [True, True]
+    run.disturbed = ["mla at 81920", "rope at 2"]
+    assert [outcome.met for outcome in targets.evaluate(run)] == [None, None]
+
+
+def test_a_page_gets_figures_and_neither_targets_nor_a_log(saved, tmp_path, capsys):
+    cells = [cell("rope", 64, cpp=1, onednn=9)]
+    Report({}, "cpu", True, cells, {"vllm": "absent"}, disturbed=["rope at 64"]).save(saved)
+    assert bench("--load", saved, "--markdown", "page.md") == 0
+    assert re.search(r"behind a peer +unknown", capsys.readouterr().out)
+    page = (tmp_path / "page.md").read_text(encoding="utf-8")
+    assert "| rope | 1.00† | 9.00x / – |" in page
+    assert not re.search("target|peer|vllm", page)
+
+
+def test_a_run_saved_by_release_0_1_opens_whole(saved):
+    old = Path(__file__).parent / "data" / "bench-1.json"
+    assert bench("--load", old, "--json", saved) == 0
+    assert json.loads(saved.read_bytes()) == json.loads(old.read_bytes())
 
 
 def test_a_seed_repeats_its_draws_with_or_without_a_filter():

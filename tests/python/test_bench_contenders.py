@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import mortar
-from mortar.bench import formulas, names, native, roster, timing
+from mortar.bench import names, native, roster, timing
 from mortar.bench.contender import Contender
 from mortar.bench.peers import engines
 from mortar.bench.report import Cell
@@ -21,6 +21,7 @@ from mortar.bench.settings import Setting, Sizes
 from mortar.bench.tensors import page_aligned
 from mortar.bench.verify import Verifier, WrongOutput
 from mortar.bench.workloads import WORKLOADS
+from mortar.calls import formulas
 
 SMALL = Sizes(hidden=256, intermediate=128, heads=4, kv_heads=2, index_heads=2)
 # More than a period of the inputs, and no whole number of cache blocks.

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,12 +16,13 @@ from safetensors.torch import load_file, save_file
 import mortar
 import torch_kernels
 from mortar import Rounding
+from mortar.calls import formulas
+from mortar.calls.arguments import bits, map_tensors, tensors_of
+from mortar.calls.operators import OPERATORS
 from mortar.checking import Fault, assert_kernel, load_input
-from mortar.checking.arguments import bits, map_tensors, tensors_of
 from mortar.checking.cases import Family
 from mortar.checking.forms import forms_of
 from mortar.checking.memory import places_of
-from mortar.checking.operators import OPERATORS
 from mortar.checking.saving import save_case
 from mortar.cli import main
 from torch_kernels import require
@@ -48,7 +50,7 @@ def test_a_kernel_is_never_passed_rounding_or_a_default(name):
         passed.extend([*zip(operator.parameters, positional, strict=False), *keywords.items()])
         return operator.function(*positional, **keywords)
 
-    assert_kernel(name, kernel, dtypes=["bf16"])
+    assert_kernel(name, kernel, dtypes=["bf16"], isolate=False)
     assert {name for name, _ in passed} == set(operator.parameters) - {"rounding"}
     for parameter, value in passed:
         assert isinstance(value, torch.Tensor) or value != operator.parameters[parameter].default
@@ -85,7 +87,26 @@ def test_a_kernel_of_one_form_and_width_still_gets_the_hard_cases():
         return mortar.gated_activation(gate, up, activation)
 
     passed = [case.name for case in check_gate(kernel, width=96).cases if case.status == "passed"]
-    assert "bfloat16, relu2, rank 3, padded rows" in passed
+    assert "bfloat16, rank 3, relu2, padded rows" in passed
+
+
+def test_a_quick_check_makes_few_small_calls_and_says_so():
+    def work(**options):
+        sizes = []
+
+        def kernel(x, weight, *, eps):
+            sizes.append(x.numel())
+            return mortar.rms_norm(x, weight, eps=eps)
+
+        return assert_kernel("rms_norm", kernel, isolate=False, **options), sum(sizes)
+
+    (quick, little), (_, much) = work(quick=True), work(dtypes=["bf16"])
+    assert 20 * little < much
+    assert quick.observed == Rounding.NORM
+    assert "in a quick check" in str(quick)
+    assert not mortar.check(
+        "rms_norm", lambda x, w, *, eps: mortar.rms_norm(x, w, eps=1e-6), quick=True
+    )
 
 
 def test_the_rounding_in_words():
@@ -137,7 +158,7 @@ def test_what_only_mortar_promises_is_a_warning():
 
 def test_a_promoted_result_is_a_warning_and_its_values_are_still_judged():
     def kernel(gate, up, activation):
-        return torch_kernels.ACTIVATIONS[activation](gate) * up
+        return formulas.activate(gate, activation) * up
 
     def wrong_when_promoting(gate, up, activation):
         return kernel(gate, up if up.dtype == gate.dtype else -up, activation)
@@ -177,9 +198,9 @@ def outline(arguments):
 @pytest.mark.parametrize("name", ["apply_rope", "gather_kv_cache", "dequantize"])
 def test_a_saved_case_keeps_its_values_strides_aliasing_and_options(name, tmp_path):
     operator, path = OPERATORS[name], tmp_path / "case.safetensors"
-    plain = Family(operator, next(forms_of(name)), torch.bfloat16, operator.width)
+    plain = Family(operator, next(forms_of(operator)), torch.bfloat16, operator.width)
     others = [Family(operator, form, torch.float16, 32) for form, _ in plain.form.neighbours()]
-    for case in [*plain.hard_cases(), *(family.gaussian() for family in others)]:
+    for case in [*plain.hard_cases(), *(family.case("", family.call()) for family in others)]:
         save_case(path, name, case)
         saved_for, loaded = load_input(path)
         original, copy = tensors_of(case.arguments), tensors_of(loaded)
@@ -204,7 +225,7 @@ number = 3
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(tmp_path, monkeypatch, capfd):
     (tmp_path / "my_kernels.py").write_text(KERNELS)
     (tmp_path / "bad_syntax.py").write_text("def (")
     save_file({"x": torch.ones(1)}, tmp_path / "weights.safetensors")
@@ -215,7 +236,7 @@ def command(tmp_path, monkeypatch, capsys):
 
     def run(line):
         status = main(["check", "--dtypes", "bf16", *line.split()])
-        return status, *capsys.readouterr()
+        return status, *capfd.readouterr()
 
     return run
 
@@ -245,6 +266,16 @@ def test_a_log_gets_whole_lines_and_a_terminal_wrapped_ones(command, monkeypatch
     assert line not in out
 
 
+def test_a_terminal_gets_a_progress_bar(command, monkeypatch):
+    assert "%" not in command("gated_activation my_kernels:sound --quick")[2]
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    err = command("gated_activation my_kernels:sound --quick")[2]
+    shares = [int(share) for share in re.findall(r"(\d+)%", err)]
+    assert shares == sorted(shares)
+    assert shares[0] == 0 < 50 < shares[-1]
+
+
 def test_the_command_fails_saves_and_replays(command):
     status, out, _ = command("gated_activation my_kernels:broken")
     assert status == 1
@@ -260,7 +291,7 @@ def test_the_command_fails_saves_and_replays(command):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("rmsnorm my_kernels:sound", "operator is 'rmsnorm'; expected one of rms_norm"),
+        ("rmsnorm my_kernels:sound", "operator is 'rmsnorm'; expected one of apply_rope"),
         ("rms_norm my_kernels", "expected module:function"),
         ("rms_norm absent:sound", "No module named 'absent'"),
         ("rms_norm absent.py:sound", "absent.py is not a file"),

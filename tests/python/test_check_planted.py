@@ -70,6 +70,7 @@ def offset_added_narrow(x, weight, *, eps, weight_offset=0.0):
 
 @planted("indexer_rope_quantize_cache", Fault.NARROWED_WEIGHTS, "narrows the weights")
 def narrowed_indexer_weights(q, k, head_weights, k_weight, k_bias, *rest, **options):
+    require(k_weight is not None and k_bias is not None)
     weights = k_weight.to(k.dtype), k_bias.to(k.dtype)
     return mortar.indexer_rope_quantize_cache(q, k, head_weights, *weights, *rest, **options)
 
@@ -285,10 +286,82 @@ def padding_position_read(q, k, v, q_weight, k_weight, rope, positions, *rest, e
     return mortar.qk_norm_rope_cache(q, k, v, q_weight, k_weight, rope, positions, *rest, eps=eps)
 
 
+@planted("apply_rope", Fault.NARROWED_INDICES, "narrows positions to bfloat16")
+def positions_in_bf16(q, k, rope, positions):
+    return mortar.apply_rope(q, k, rope, positions.bfloat16().long().clamp(max=len(rope.cos) - 1))
+
+
+@planted("write_indexer_cache", Fault.NARROWED_INDICES, "narrows slots to uint16")
+def slots_in_16_bits(k, cache, slots):
+    mortar.write_indexer_cache(k, cache, torch.where(slots < 0, slots, slots % 2**16))
+
+
+@planted("rms_norm", Fault.IGNORED_ARGUMENT, "uses an eps of 1e-06")
+def the_usual_eps(x, weight, *, eps):
+    return mortar.rms_norm(small(x), weight, eps=1e-6)
+
+
+def every_other_row(allocate, gate, up, activation):
+    require(gate.ndim == 2)
+    y = allocate(gate)
+    y[::2] = mortar.gated_activation(gate, up, activation)[::2]
+    return y
+
+
+@planted("gated_activation", Fault.UNWRITTEN, "leaves unwritten 24 of 48 rows of y")
+def rows_left_empty(gate, up, activation):
+    return every_other_row(torch.empty_like, gate, up, activation)
+
+
+@planted("gated_activation", Fault.UNWRITTEN, "leaves as zeros 24 of 48 rows of y")
+def rows_left_zero(gate, up, activation):
+    return every_other_row(torch.zeros_like, gate, up, activation)
+
+
+@planted("write_kv_cache", Fault.UNWRITTEN, "rows of k_cache")
+def only_the_first_tokens(k, v, k_cache, v_cache, slots):
+    mortar.write_kv_cache(k[:32], v[:32], k_cache, v_cache, slots[:32])
+
+
+@planted("quantize", Fault.CONVENTION, "another floor")
+def another_floor(x, quant):
+    return mortar.quantize(x, dataclasses.replace(quant, amax_floor=1e-12))
+
+
+@planted("quantize", Fault.CONVENTION, "each scale's reciprocal")
+def reciprocal_scales(x, quant):
+    require(quant.group == 128 and quant.scale_layout == "plain")
+    codes, scales = mortar.quantize(x, quant)
+    return codes, 1 / scales
+
+
+@planted("quantize", Fault.CONVENTION, "the scale for its reciprocal")
+def reciprocal_static_scale(x, quant, *, scale):
+    return mortar.quantize(x, quant, scale=1 / scale)
+
+
+@planted("mla_norm_rope_cache", Fault.CONVENTION, "not raised to powers of two")
+def plain_flash_mla_scales(*arguments, eps):
+    require(arguments[5].dtype == torch.uint8 and arguments[2] is not None)
+    mortar.mla_norm_rope_cache(*arguments, eps=eps, pow2=False)
+
+
+@planted("quantize", Fault.CONVENTION, "each scale 1.867 times")
+def another_largest_code(x, quant):
+    require(quant == mortar.Quant("e4m3", 128))
+    return mortar.quantize(x, dataclasses.replace(quant, max_code=240))
+
+
+@planted("quantize", Fault.WRONG_VALUES, "of scales differs")
+def a_tenth_too_large(x, quant):
+    require(quant == mortar.Quant("e4m3", 128))
+    return mortar.quantize(1.1 * x.float(), quant)
+
+
 @functools.cache
 def checked(name, folder):
     operator, kernel, _, _, dtype = PLANTED[name]
-    return mortar.check(operator, kernel, dtypes=[dtype], save_to=folder / name)
+    return mortar.check(operator, kernel, dtypes=[dtype], save_to=folder / name, isolate=False)
 
 
 @pytest.fixture(scope="module")
@@ -331,6 +404,15 @@ def test_the_other_pairing_shrinks_to_two_pairs(folder):
 
 def test_a_saved_input_keeps_the_strides_that_show_the_fault(folder):
     assert not smallest_input("strides_assumed", folder)["q"].is_contiguous()
+
+
+def test_the_right_answer_does_not_lie_in_memory_that_the_kernel_gets(tmp_path):
+    def idle(gate, up, activation):
+        require(gate.numel() and gate.ndim == 2)
+        return torch.empty_like(gate)
+
+    report = mortar.check("gated_activation", idle, dtypes=["bf16"], save_to=tmp_path)
+    assert (report.faults, report.count("passed")) == ([Fault.UNWRITTEN], 0)
 
 
 def test_a_weight_cached_by_address_is_stale_state(tmp_path):

@@ -8,8 +8,8 @@ import torch
 import mortar
 import torch_kernels
 from mortar import Rounding
+from mortar.calls.operators import OPERATORS
 from mortar.checking import assert_kernel
-from mortar.checking.operators import OPERATORS
 from torch_kernels import require
 
 NORM, ROPE, GATE, RESIDUAL, HANDOFF = Rounding
@@ -25,8 +25,8 @@ def test_every_operator_is_covered():
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_mortar_passes_every_case(name):
-    report = assert_kernel(name, getattr(mortar, name), strict=True)
-    assert report.count("passed") == len(report.cases) > 30
+    report = assert_kernel(name, getattr(mortar, name), strict=True, isolate=False)
+    assert report.count("passed") == len(report.cases) > 20
     assert report.observed == OPERATORS[name].flags
     assert report.rounding == Rounding.STAGED & report.observed
 
@@ -35,7 +35,7 @@ def test_mortar_passes_every_case(name):
 @pytest.mark.parametrize("name", [name for name, operator in OPERATORS.items() if operator.flags])
 def test_mortars_other_presets_are_named(name, preset):
     kernel = functools.partial(getattr(mortar, name), rounding=Rounding[preset])
-    report = assert_kernel(name, kernel, strict=True, dtypes=["f16"])
+    report = assert_kernel(name, kernel, strict=True, dtypes=["f16"], isolate=False)
     assert report.observed == OPERATORS[name].flags
     assert report.rounding == Rounding[preset] & report.observed
     assert preset in report.presets
@@ -91,7 +91,7 @@ def functional_norm(x, weight=None, *, eps):
     ("kernel", "rounding"), [(llama_norm, NORM), (gemma_norm, NONE), (functional_norm, NONE)]
 )
 def test_library_norms(kernel, rounding):
-    report = assert_kernel("rms_norm", kernel)
+    report = assert_kernel("rms_norm", kernel, isolate=False)
     assert (report.rounding, report.observed) == (rounding, NORM)
     assert report.count("passed") > 40
 

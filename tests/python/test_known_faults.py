@@ -5,7 +5,7 @@ import torch
 
 import mortar
 from mortar import Rounding
-from mortar.checking.arguments import compact, take_tokens, token_count
+from mortar.calls.arguments import compact, take_tokens, token_count
 from mortar.checking.known import KNOWN_FAULTS
 
 FAULTS = {known.name: known for known in KNOWN_FAULTS}

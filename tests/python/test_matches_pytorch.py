@@ -7,23 +7,10 @@ import torch.nn.functional as F
 import mortar
 from helpers import assert_same_bits, gaussian
 from mortar import Rope, Rounding
+from mortar.calls.formulas import rotate
 from samples import rope_tables
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
-
-
-def rotate(x, cos, sin, pairing):
-    """x·cos + partner·sin in the operands' types, with one entry of the tables for each element."""
-    if pairing == "neox":
-        first, second = x.chunk(2, -1)
-        partner = torch.cat([-second, first], -1)
-    else:
-        partner = torch.stack([-x[..., 1::2], x[..., 0::2]], -1).flatten(-2)
-    return (x * cos[..., None, :] + partner * sin[..., None, :]).to(x.dtype)
-
-
-def for_each_element(table, pairing):
-    return torch.cat([table, table], -1) if pairing == "neox" else table.repeat_interleave(2, -1)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -37,14 +24,7 @@ def test_rope_with_positions(dtype, pairing, rounding, offset, dim, inverse):
     cos, sin = rope_tables(500, dim, dtype if rounding else torch.float32)
     rope = Rope(cos, sin, dim, pairing, offset, inverse)
     actual = mortar.apply_rope(q, k, rope, positions, rounding=rounding)
-
-    tables = [
-        for_each_element(each[positions], pairing) for each in (cos, -sin if inverse else sin)
-    ]
-    expected = q.clone(), k.clone()
-    for each in expected:
-        part = each[..., offset : offset + dim]
-        part.copy_(rotate(part, *tables, pairing))
+    expected = [rotate(x.to(cos.dtype), rope, positions).to(dtype) for x in (q, k)]
     assert_same_bits(actual, expected)
 
 
@@ -56,7 +36,7 @@ def test_rope_in_place_on_transposed_batches_with_a_table_entry_an_element(
 ):
     q = gaussian(3, 4, 7, 64, dtype=dtype).transpose(1, 2)
     cos, sin = gaussian(2, table_batch, 7, 64, dtype=dtype, seed=1)
-    expected = rotate(q, cos, sin, pairing)
+    expected = rotate(q, Rope(cos, sin, 64, pairing))
     mortar.apply_rope(q, None, Rope(cos, sin, 64, pairing), out=(q, None), rounding=Rounding.EAGER)
     assert_same_bits(q, expected)
 
@@ -71,8 +51,8 @@ def test_multimodal_rope(layout, axes):
     positions = torch.arange(27).reshape(3, 9) * 7 % 50
     rope = Rope(cos, sin, 16, "neox", sections=(4, 2, 2), section_layout=layout)
     rows = positions[axes].T
-    tables = [for_each_element(each.gather(0, rows), "neox") for each in (cos, sin)]
-    assert_same_bits(mortar.apply_rope(q, None, rope, positions)[0], rotate(q, *tables, "neox"))
+    expected = rotate(q.float(), Rope(cos.gather(0, rows), sin.gather(0, rows), 16, "neox"))
+    assert_same_bits(mortar.apply_rope(q, None, rope, positions)[0], expected.bfloat16())
 
 
 def test_swiglu_for_every_bf16_gate():
@@ -115,7 +95,7 @@ def test_cache_writes_and_gathers(dtype, layout, index):
     k_cache, v_cache = halves(memory)
     k, v = gaussian(2, 7, *k_cache.shape[2:], dtype=dtype, seed=1)
     slots = torch.tensor([20, 21, -1, 22, 23, 4], dtype=index)
-    mortar.write_kv_cache(k, v, k_cache, v_cache, slots)
+    mortar.write_kv_cache(k, v, k_cache, v_cache, slots, padded=True)
 
     written = (slots >= 0).nonzero()[:, 0]
     blocks, rows = slots[written] // 4, slots[written] % 4

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from mortar import Rope
 from mortar.bench.settings import Setting
-
-CACHES = ("cache", "k_cache", "v_cache")
+from mortar.calls.arguments import CACHES
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -23,7 +22,7 @@ def poison(tensor: Tensor, index: Any) -> None:
 
 
 @dataclass
-class Call:
+class OperatorCall:
     """mortar.<operator>(*arguments.values(), **options)."""
 
     operator: str
@@ -39,7 +38,7 @@ class Call:
 class Case:
     workload: str
     setting: Setting
-    calls: list[Call]
+    calls: list[OperatorCall]
 
     def traffic(self) -> tuple[int, int]:
         """The bytes that the calls must read, and those that they must write."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mortar.bench.case import Call, Case
+from mortar.bench.case import Case, OperatorCall
 
 # Below this, a peer is also tried on one thread: waking the others can cost more than it saves.
 _SMALL_BYTES = 1 << 19
@@ -72,7 +72,7 @@ def returned(values: Sequence[Any]) -> Results:
     return [{"out": value} for value in values]
 
 
-def in_place(calls: Sequence[Call]) -> Results:
+def in_place(calls: Sequence[OperatorCall]) -> Results:
     return [{} for _ in calls]
 
 

@@ -34,6 +34,10 @@ class Sizes:
             if type(value) is not int or value < 1:
                 raise Error(f"{name} is {value!r}; expected a positive integer")
 
+    @property
+    def wide(self) -> int:
+        return 2 * self.intermediate
+
     def changed(self, assignments: list[str]) -> "Sizes":
         """With changes written as NAME=VALUE."""
         changes = {}

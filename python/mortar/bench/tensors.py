@@ -1,24 +1,27 @@
-"""Makes a workload's tensors.
+"""Lays out a workload's call as an engine would, with its outputs.
 
 Inputs repeat every PERIOD tokens. A case of any size is then quick to fill, and a small one gives
 its expected results.
 """
 
+import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from mortar import Quant, Rope
-from mortar.bench import formulas
+from mortar import _kinds
+from mortar.bench.case import OperatorCall
 from mortar.bench.settings import Setting
-from mortar.options import Pairing
+from mortar.calls import formulas
+from mortar.calls.draws import Draw
 
 PERIOD = 67
 _PAGE = 4096
 _PADDING = 64
-_INDEXER_BLOCK = 64
+_TYPES = {"f32": torch.float32, "e4m3": formulas.E4M3, "i32": torch.int32, "i64": torch.int64}
 
 
 class Unsupported(Exception):
@@ -33,96 +36,89 @@ def page_aligned(count: int, dtype: torch.dtype, device: str = "cpu") -> Tensor:
     return from_dlpack(spare[-spare.data_ptr() % _PAGE :][:size]).view(dtype)
 
 
-class Tensors:
-    def __init__(self, setting: Setting, dtype: torch.dtype) -> None:
-        self.setting = setting
-        self.sizes = setting.sizes
-        self.tokens = setting.tokens
-        self.dtype = dtype
-        self._values = torch.Generator().manual_seed(1)
-        self._shuffle = torch.Generator().manual_seed(2)
+class EngineDraw(Draw):
+    def __init__(self, operator: str, dtype: torch.dtype, setting: Setting, **options: Any) -> None:
+        super().__init__(operator, dtype, N=setting.tokens, sequences=1, **options)
+        self._setting, self._tokens = setting, setting.tokens
+        if self.sizes["D"] != (width := options["D"]):
+            step = formulas.coding_of(options["quant"]).group if "quant" in options else 0
+            units = f"groups of {step}" if step else "its pairs or words"
+            raise Unsupported(f"{units} do not divide a width of {width}")
 
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._values)
+    def with_outputs(self, part: str | None = None) -> OperatorCall:
+        """`part` of the projection is the call's x, if it is given."""
+        if part:
+            self.options |= {"x": self.projection[part], "lead": self.projection[part].shape[1:2]}
+        named, parameters = self.call(), self.operator.parameters
+        if outputs := tuple(map(self.output, self.operator.row.results)):
+            named["out"] = outputs[0] if len(outputs) == 1 else outputs
+        keywords = [n for n in named if parameters[n].kind is parameters[n].KEYWORD_ONLY]
+        options = {name: named.pop(name) for name in keywords}
+        return OperatorCall(self.operator.name, named, options)
 
     def _empty(self, shape: tuple[int, ...], dtype: torch.dtype, padding: int = 0) -> Tensor:
-        shift = int(self.setting.views == "unaligned")
+        shift = int(self._setting.views == "unaligned")
         width = math.prod(shape[1:])
         size = shape[0] * (width + padding) + shift
-        flat = page_aligned(size, dtype, self.setting.device)
+        flat = page_aligned(size, dtype, self._setting.device)
         return flat[shift:].view(shape[0], -1)[:, :width].view(shape)
 
-    def repeated(self, period: Tensor, count: int | None = None) -> Tensor:
-        """`period` over and over, to a row for each token."""
-        count = count or self.tokens
+    def _repeated(self, period: Tensor, count: int) -> Tensor:
         rows = self._empty((count, *period.shape[1:]), period.dtype)
         whole = count - count % PERIOD
         rows[:whole].view(whole // PERIOD, *period.shape).copy_(period)
         rows[whole:].copy_(period[: count - whole])
         return rows
 
-    def rows(self, *shape: int) -> Tensor:
-        return self.repeated(self.normal(PERIOD, *shape).to(self.dtype))
+    def rows(self, shape: tuple[int, ...], dtype: torch.dtype, spread: float = 1) -> Tensor:
+        return self._repeated(super().rows((PERIOD, *shape[1:]), dtype, spread), shape[0])
 
-    def output(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        padding = _PADDING if self.setting.views == "padded" else 0
-        return self._empty((self.tokens, *shape), dtype or self.dtype, padding)
+    def blank(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        return page_aligned(math.prod(shape), dtype, self._setting.device).view(shape)
 
-    def weight(self, width: int, dtype: torch.dtype | None = None) -> Tensor:
-        return (1 + self.normal(width) / 4).to(self.setting.device, dtype or self.dtype)
+    def placed(self, tensor: Tensor) -> Tensor:
+        if tensor.ndim > 1 and tensor.is_floating_point():
+            return self._empty(tensor.shape, tensor.dtype).copy_(tensor)
+        return tensor.to(self._setting.device)
 
-    def quantized_output(self, width: int, quant: Quant) -> tuple[Tensor, Tensor]:
-        coding = formulas.coding_of(quant)
-        if width % coding.group:
-            raise Unsupported(f"groups of {coding.group} do not divide a width of {width}")
-        return (
-            self.output(width // coding.per_byte, dtype=coding.code_type),
-            self.output(width // coding.group, dtype=coding.scale_type),
-        )
+    @functools.cached_property
+    def projection(self) -> dict[str, Tensor]:
+        """The inputs that one matrix multiplication gives side by side."""
+        width = self.sizes["D"]
+        if "up" in self.operator.words:
+            halves = self.rows((self._tokens, 2 * width), self.dtype).chunk(2, 1)
+            return dict(zip(("gate", "up"), halves, strict=True))
+        heads = [self.sizes[symbol] for symbol in ("Hq", "H", "H")]
+        parts = self.rows((self._tokens, sum(heads), width), self.dtype).split_with_sizes(heads, 1)
+        return dict(zip("qkv", parts, strict=True))
 
-    def packed_qkv(self) -> tuple[Tensor, ...]:
-        heads = [self.sizes.heads, self.sizes.kv_heads, self.sizes.kv_heads]
-        return self.rows(sum(heads), self.sizes.head_dim).split_with_sizes(heads, dim=1)
+    def values(self, tensor: _kinds.Tensor) -> Tensor:
+        if {"up", "H"} & self.operator.words and tensor.name in self.projection:
+            return self.projection[tensor.name]
+        return super().values(tensor)
 
-    def rope(
-        self, dim: int, pairing: Pairing = "neox", multimodal: bool = False
-    ) -> dict[str, Rope | Tensor]:
-        """`rope` and `positions`, for an f32 table that holds cosines and then sines."""
-        if dim % 2:
-            raise Unsupported(f"a rotation of {dim} elements is not whole pairs")
-        angles = 3 * self.normal(PERIOD, dim // 2)
-        rows = math.ceil(self.tokens / PERIOD) * PERIOD
-        cos, sin = self.repeated(torch.cat([angles.cos(), angles.sin()], 1), rows).chunk(2, 1)
-        positions = torch.arange(self.tokens, device=self.setting.device)
-        sections = None
-        if multimodal:
-            spatial = dim * 3 // 16
-            sections = (dim // 2 - 2 * spatial, spatial, spatial)
+    def output(self, tensor: _kinds.Tensor) -> Tensor:
+        if tensor.types:
+            shape, name = self.shape(tensor.shape), tensor.types[0]
+            dtype = self.dtype if tensor.types == _kinds.FLOATS else _TYPES.get(name, self.dtype)
+        else:
+            coding, is_codes = formulas.coding_of(self.options["quant"]), tensor.holds == "codes"
+            shape = self._tokens, self.sizes["D"] // (coding.per_byte if is_codes else coding.group)
+            dtype = coding.code_type if is_codes else coding.scale_type
+        return self._empty(shape, dtype, _PADDING if self._setting.views == "padded" else 0)
+
+    def tables(self, rows: tuple[int, ...], width: int) -> tuple[Tensor, Tensor]:
+        """By position, one f32 table that holds cosines and then sines."""
+        if self.options["per_token"]:
+            return self.rows((*rows, width), self.dtype), self.rows((*rows, width), self.dtype)
+        angles = 3 * self.normal(PERIOD, width)
+        count = math.ceil(self._tokens / PERIOD) * PERIOD
+        cos, sin = self._repeated(torch.cat([angles.cos(), angles.sin()], 1), count).chunk(2, 1)
+        return cos, sin
+
+    def positions(self, _: _kinds.Tensor) -> Tensor | None:
+        positions = torch.arange(self._tokens, device=self._setting.device)
+        if self.options["multimodal"]:
             start = positions - positions % PERIOD
             positions = torch.stack([start + positions * step % PERIOD for step in (1, 2, 3)])
-        return {"rope": Rope(cos, sin, dim, pairing, sections=sections), "positions": positions}
-
-    def cache(self, *row: int, dtype: torch.dtype | None = None, block: int = 0) -> Tensor:
-        block = block or self.sizes.block
-        shape = (self.tokens // block + 2, block, *row)
-        return page_aligned(math.prod(shape), dtype or self.dtype, self.setting.device).view(shape)
-
-    def indexer_cache(self) -> Tensor:
-        if self.sizes.index_dim % 4:
-            raise Unsupported("an indexer's width is a multiple of 4")
-        return self.cache(self.sizes.index_dim + 4, dtype=torch.uint8, block=_INDEXER_BLOCK)
-
-    def _shuffled(self, count: int, dtype: torch.dtype) -> Tensor:
-        return torch.randperm(count, generator=self._shuffle).to(self.setting.device, dtype)
-
-    def slots(self, cache: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
-        return self._shuffled(cache.shape[0] * cache.shape[1], dtype)[: self.tokens]
-
-    def sequence(self, cache: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """A gather's arguments for one sequence in shuffled blocks, and each token's slot."""
-        block = cache.shape[1]
-        table = self._shuffled(cache.shape[0], torch.int32)[: math.ceil(self.tokens / block)]
-        slots = table[:, None] * block + torch.arange(block, device=table.device)
-        lengths = table.new_tensor([0, self.tokens])
-        arguments = {"block_table": table[None], "cumulative_lengths": lengths}
-        return arguments, slots.flatten()[: self.tokens]
+        return None if self.options["per_token"] else positions

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mortar.bench import formulas
-from mortar.bench.case import CACHES, Call, Case, poison, tensors_in
+from mortar.bench.case import Case, OperatorCall, poison, tensors_in
 from mortar.bench.contender import Contender, Results, returned
 from mortar.bench.peers.pytorch import formula_step
 from mortar.bench.tensors import PERIOD
 from mortar.bench.workloads import WORKLOADS
+from mortar.calls import formulas
+from mortar.calls.arguments import CACHES
 
 # The most that a token's results may differ from eager PyTorch's, relative to their length: two to
 # four units in the last place, and half a unit for 8- and 4-bit codes.
@@ -28,7 +29,7 @@ class WrongOutput(Exception):
     pass
 
 
-def _destinations(call: Call, elsewhere: dict[str, Any], tokens: Tensor) -> dict[str, Any]:
+def _destinations(call: OperatorCall, elsewhere: dict[str, Any], tokens: Tensor) -> dict[str, Any]:
     """For each thing that a call writes: its tensors, and the index of `tokens` in them."""
     named = call.named | elsewhere
     found: dict[str, Any] = {
@@ -44,15 +45,15 @@ def _destinations(call: Call, elsewhere: dict[str, Any], tokens: Tensor) -> dict
     return found
 
 
-def _decoded(call: Call, parts: list[Tensor]) -> tuple[Tensor, float]:
+def _decoded(call: OperatorCall, parts: list[Tensor]) -> tuple[Tensor, float]:
     """Rows of values, and their tolerance. Codes can differ by a whole scale, so values count."""
     coded = parts[0].element_size() == 1
-    tolerance = _CODE_TOLERANCE if coded else _TOLERANCES[parts[0].dtype]
+    tolerance = _CODE_TOLERANCE if coded else _TOLERANCES.get(parts[0].dtype, 0)
     if coded and "quant" in call.named:
         parts = [formulas.dequantize(parts[0], parts[1], call.named["quant"], dtype=torch.float32)]
     elif coded and len(parts) == 2:
         parts = [parts[0].float() * parts[1].reshape(*parts[0].shape[:-1], 1)]
-    return torch.cat([part.double().flatten(1) for part in parts], 1).cpu(), tolerance
+    return torch.cat([part.double().reshape(len(part), -1) for part in parts], 1).cpu(), tolerance
 
 
 def _observe(case: Case, results: Results, tokens: Tensor) -> list[tuple[str, Tensor, float]]:

@@ -25,6 +25,8 @@ def check(
     *,
     width: int | None = None,
     strict: bool = False,
+    quick: bool = False,
+    isolate: bool = True,
     save_to: str | os.PathLike[str] | None = None,
     on_case: Callable[[str], None] | None = None,
 ) -> Report:
@@ -39,14 +41,20 @@ def check(
         dtypes: Activation types, as PyTorch's or "bf16", "f16" and "f32". The default is all three.
         width: The size of a row or head in the ordinary cases, for a kernel that needs its own.
         strict: Counts warnings as failures.
+        quick: Keeps to small calls, and by default to bf16, for a kernel in a slow interpreter.
+        isolate: Runs the kernel in a forked process, so that a crash is reported like any fault.
+            Pass False to debug it, or to keep what it changes, such as a list of its calls.
         save_to: The folder for each fault's smallest input. The default is a new temporary one.
         on_case: Is called with each case's name before the case runs.
     """
-    from mortar.checking.runner import Run, make_subject, parse_dtypes
+    from mortar.checking.runner import run_check
 
-    run = Run(make_subject(operator_name, kernel, device), strict, on_case)
-    run.put_all(parse_dtypes(dtypes), width)
-    return run.report(None if save_to is None else Path(save_to))
+    return run_check(
+        operator_name, lambda: kernel, device, dtypes,
+        width=width, strict=strict, quick=quick, isolate=isolate,
+        save_to=None if save_to is None else Path(save_to),
+        on_case=None if on_case is None else lambda name, _: on_case(name),
+    )  # fmt: skip
 
 
 def load_input(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
@@ -63,15 +71,12 @@ def replay(
     device: str | torch.device = "cpu",
     *,
     strict: bool = False,
+    isolate: bool = True,
 ) -> Report:
     """Checks a kernel on one saved input."""
-    from mortar.checking.runner import Run, make_subject
-    from mortar.checking.saving import load_case
+    from mortar.checking.runner import run_replay
 
-    operator_name, case = load_case(Path(path))
-    run = Run(make_subject(operator_name, kernel, device), strict)
-    run.put(case)
-    return run.report(None, minimise=False)
+    return run_replay(Path(path), lambda: kernel, device, strict, isolate)
 
 
 def assert_kernel(

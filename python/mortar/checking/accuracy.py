@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mortar.checking.arguments import ACTIVATIONS, Arguments
+from mortar.calls.arguments import ACTIVATIONS, Arguments
+from mortar.calls.operators import Operator
 from mortar.checking.fields import GRIDS, Field
-from mortar.checking.operators import Operator
 
 _UNITS = 2 * 2
 _SHARE = {torch.bfloat16: 2 * 0.001, torch.float16: 2 * 0.005}
@@ -135,7 +135,7 @@ class Accuracy:
     def _cancelled_terms(self, size: Tensor) -> Tensor | float:
         """The size of terms that cancel inside the operator, and so do not show in its output."""
         arguments = self._arguments
-        if "gate" in arguments:  # GELU's 1 + erf(g), as most libraries write it.
+        if "up" in arguments:  # GELU's 1 + erf(g), as most libraries write it.
             gate, up = arguments["gate"].float().abs(), arguments["up"].float().abs()
             return torch.nan_to_num(
                 gate.clamp(min=1) * (up + abs(arguments.get("up_bias", 0))), 0, 0, 0

@@ -8,13 +8,13 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from mortar import Rounding
-from mortar.checking.arguments import (
+from mortar import Error, Rounding
+from mortar.calls.arguments import (
     ACTIVATIONS,
     TABLES,
     WEIGHTS,
@@ -23,12 +23,14 @@ from mortar.checking.arguments import (
     dtype_name,
     map_tensors,
     tensors_of,
+    without,
 )
-from mortar.checking.faults import Fault, FaultError, UnsupportedError
-from mortar.checking.memory import GuardedCall, to_host
-from mortar.checking.operators import Operator
+from mortar.calls.operators import Operator
+from mortar.checking.faults import AbsentDeviceError, Fault, FaultError, UnsupportedError
+from mortar.checking.memory import GuardedCall, MarkedAllocations, to_host
 
 Kernel = Callable[..., Any]
+Results = tuple[Tensor | None, ...]
 
 # Types that mortar also takes as plain bytes.
 _BYTE_TYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
@@ -38,7 +40,7 @@ _BYTE_TYPES = (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
 class Outcome:
     """What a call returned, and its arguments afterwards, on the host."""
 
-    results: tuple[Tensor | None, ...]
+    results: Results
     arguments: Arguments
     # A result came in the type that PyTorch promotes the operands to, and has been narrowed.
     promoted: bool = False
@@ -122,23 +124,60 @@ def _fail_at_recompile_limit() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
-class Subject:
-    """The kernel under test."""
+class Subject(Protocol):
+    """The kernel under test. Any call may raise UnsupportedError or FaultError."""
 
     operator: Operator
-    kernel: Kernel
-    device: torch.device
+    device_name: str
 
-    def run(self, arguments: Arguments, like: Outcome, earlier: Arguments | None = None) -> Outcome:
-        """Runs a call whose results should resemble `like`; after `earlier`, in the same memory."""
+    def run(
+        self, arguments: Arguments, like: Results, earlier: Arguments | None, marked: bool
+    ) -> Outcome:
+        """Runs a call whose results should resemble `like`; after `earlier`, in the same memory.
+
+        What a `marked` call allocates starts as an untouched output does.
+        """
+
+    def supports(self, arguments: Arguments) -> bool: ...
+
+    def refuses(self, arguments: Arguments) -> bool:
+        """Whether the kernel raises, and leaves its arguments as they were."""
+
+
+class LocalSubject:
+    """A kernel in this process. It gets an `implied` option only if it has a parameter for it."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        kernel: Kernel,
+        device: str | torch.device,
+        implied: tuple[str, ...] = (),
+    ) -> None:
+        if not callable(kernel):
+            raise Error(f"check: kernel has type {type(kernel).__name__}; expected a function")
+        try:
+            torch.ones(1, device=device).cpu()
+        except Exception as error:  # Each back end has its own way to be absent.
+            raise AbsentDeviceError(
+                f"check: device is {str(device)!r}; expected one that PyTorch can use here "
+                f"({one_line(error).partition('. ')[0]})"
+            ) from error
+        self.operator, self.kernel, self._implied = operator, kernel, implied
+        self.device, self.device_name = torch.device(device), str(device)
+
+    def run(
+        self, arguments: Arguments, like: Results, earlier: Arguments | None, marked: bool
+    ) -> Outcome:
         call = self._place(arguments)
         try:
             if earlier:
                 call.load(earlier)
                 self._invoke(call.arguments())
                 call.load(arguments)
-            results, promoted = self._collect(self._invoke(call.arguments()), like)
+            with MarkedAllocations() if marked else contextlib.nullcontext():
+                returned = self._invoke(call.arguments())
+            results, promoted = self._collect(returned, like, arguments)
             outcome = Outcome(results, call.read(), promoted)
             modified, stray = call.modified_inputs(), call.stray_bytes()
         except (UnsupportedError, FaultError):
@@ -165,7 +204,8 @@ class Subject:
         return True
 
     def refuses(self, arguments: Arguments) -> bool:
-        """Whether the kernel raises, and leaves its arguments as they were."""
+        if self.device.type != "cpu":
+            raise UnsupportedError("only a CPU kernel can raise for an index out of range")
         failed = self._attempt(arguments)
         return failed is not None and not failed.modified_inputs()
 
@@ -181,41 +221,44 @@ class Subject:
         return None
 
     def _place(self, arguments: Arguments) -> GuardedCall:
-        self._require_parameters(arguments)
         try:
             return GuardedCall(arguments, self.operator.written(arguments), self.device)
         except (RuntimeError, TypeError) as error:  # Out of memory, or a type that it lacks.
             raise UnsupportedError(f"cannot be set up on the device: {one_line(error)}") from error
 
-    def _require_parameters(self, arguments: Arguments) -> None:
-        """A kernel declines an option by having no parameter for it."""
-        try:
-            signature = inspect.signature(self.kernel)
-        except ValueError:  # Compiled extensions may have none.
-            return
-        positional, keywords = self.operator.spell(arguments)
-        try:
-            signature.bind(*positional, **keywords)
-        except TypeError as error:
-            reason = _missing_parameter(error) or f"does not fit the signature: {error}"
-            raise UnsupportedError(reason) from error
-
     def _invoke(self, arguments: Arguments) -> Any:
         positional, keywords = self.operator.spell(arguments)
         try:
+            self._require_parameters(positional, keywords)
             with torch.no_grad(), _fail_at_recompile_limit():
                 return self.kernel(*positional, **keywords)
         except NotImplementedError as error:
             raise UnsupportedError(one_line(error)) from error
+        except SystemExit as error:
+            raise FaultError(Fault.CRASHED, f"exits with {one_line(error)}") from error
         except Exception as error:
             if type(error).__name__ == "FailOnRecompileLimitHit":
                 raise UnsupportedError("past torch._dynamo.config.recompile_limit") from error
-            # A wrapper or a torch.nn.Module hides the signature behind *args and **kwargs.
-            if isinstance(error, TypeError) and (reason := _missing_parameter(error, keywords)):
-                raise UnsupportedError(reason) from error
+            # Also from the call itself, as a wrapper or a torch.nn.Module hides the signature.
+            missing = _missing_parameter(error)
+            if missing in self._implied and missing in keywords:
+                return self._invoke(without(arguments, missing))
+            if missing in keywords:
+                raise UnsupportedError(f"no parameter {missing}") from error
             raise
 
-    def _collect(self, returned: Any, like: Outcome) -> tuple[tuple[Tensor | None, ...], bool]:
+    def _require_parameters(self, positional: list[Any], keywords: Arguments) -> None:
+        """A kernel declines an option by having no parameter for it."""
+        try:
+            inspect.signature(self.kernel).bind(*positional, **keywords)
+        except ValueError:  # Compiled extensions may have no signature.
+            return
+        except TypeError as error:
+            if _missing_parameter(error):
+                raise
+            raise UnsupportedError(f"does not fit the signature: {error}") from error
+
+    def _collect(self, returned: Any, like: Results, arguments: Arguments) -> tuple[Results, bool]:
         """The results on the host, and whether any had been promoted."""
         names = self.operator.results
         if not names:
@@ -227,15 +270,13 @@ class Subject:
                 f"returns {', '.join(map(_describe, results))}; expected ({', '.join(names)})",
             )
         collected, promoted = [], False
-        for name, result, expected in zip(names, results, like.results, strict=True):
-            if expected is not None and _is_promoted(result, expected, like.arguments):
+        for name, result, expected in zip(names, results, like, strict=True):
+            if expected is not None and _is_promoted(result, expected, arguments):
                 result, promoted = result.to(expected.dtype), True
             collected.append(_conform(name, result, expected, self.device))
         return tuple(collected), promoted
 
 
-def _missing_parameter(error: TypeError, passed: Arguments | None = None) -> str | None:
+def _missing_parameter(error: Exception) -> str:
     match = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-    if match and (passed is None or match[1] in passed):
-        return f"no parameter {match[1]}"
-    return None
+    return match[1] if match and isinstance(error, TypeError) else ""

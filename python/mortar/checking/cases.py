@@ -4,12 +4,13 @@ import enum
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mortar import Rounding
-from mortar.checking.arguments import (
+from mortar.calls.arguments import (
     ACTIVATIONS,
     CACHES,
     INDICES,
@@ -23,21 +24,18 @@ from mortar.checking.arguments import (
     pad_rows,
     restride,
     swap_in_memory,
-    take_tokens,
     untouched,
 )
+from mortar.calls.draws import Draw
+from mortar.calls.operators import Operator
 from mortar.checking.calling import run_mortar
-from mortar.checking.draws import Draw
 from mortar.checking.forms import Form
-from mortar.checking.operators import Operator
 
 # Just past 2^31 elements, and a multiple of every row and vector size in use.
 FAR_STRIDE = 2_147_496_960
 FAR_POSITION = 1 << 30
 
-# Enough elements to measure a share of 0.2%, and few enough to be quick.
-_GAUSSIAN_TOKENS = 48
-_FEW_TOKENS = 7
+FEW_TOKENS = 7
 _MANY_TOKENS = 260
 
 
@@ -56,6 +54,8 @@ class Case:
     name: str
     arguments: Arguments
     trial: Trial = Trial.VALUES
+    implied: tuple[str, ...] = ()
+    """Options that an older saved input stands for, and that its kernel need not take."""
 
 
 def with_out(operator: Operator, arguments: Arguments) -> Arguments:
@@ -104,6 +104,10 @@ def _set(index: tuple[object, ...], value: float) -> Callable[[Tensor], Tensor]:
     return change
 
 
+def _short_of_slots(arguments: Arguments) -> Arguments:
+    return arguments | {"slots": arguments["slots"][:-2]}
+
+
 def _far_apart(arguments: Arguments, name: str) -> Arguments:
     tensor = arguments[name]
     return arguments | {name: restride(tensor, (FAR_STRIDE, *tensor.stride()[1:]))}
@@ -118,19 +122,17 @@ class Family:
     dtype: torch.dtype
     width: int
 
-    def call(self, tokens: int = _FEW_TOKENS, width: int | None = None) -> Arguments:
-        width = width or self.width
-        seed = zlib.crc32(f"{self.form.name} {self.dtype} {tokens} {width}".encode())
-        arguments = self.form.build(Draw(self.dtype, tokens, width, seed))
+    def call(self, **options: Any) -> Arguments:
+        """`options` are a draw's, and override the form's."""
+        seed = zlib.crc32(f"{self.form.name} {self.dtype} {options}".encode())
+        options = {"N": FEW_TOKENS, "D": self.width} | self.form.options | options
+        arguments = Draw(self.operator.name, self.dtype, seed, **options).call()
         # Rows past a count are left untouched, which only `out` can show.
         return with_out(self.operator, arguments) if "counts" in arguments else arguments
 
     def case(self, name: str, arguments: Arguments, trial: Trial = Trial.VALUES) -> Case:
         parts = (dtype_name(self.dtype), self.form.name, name)
         return Case(", ".join(part for part in parts if part), arguments, trial)
-
-    def gaussian(self) -> Case:
-        return self.case("Gaussian data", self.call(_GAUSSIAN_TOKENS))
 
     def hard_cases(self) -> Iterator[Case]:
         for group in (self._sizes, self._layouts, self._outputs, self._values, self._indices):
@@ -140,16 +142,18 @@ class Family:
     def repeated_calls(self) -> Iterator[Case]:
         yield self.case("new values at the same addresses", self.call(), Trial.REUSE)
         if not self.operator.gathers:
-            yield self.case("parts of a batch", self.call(_MANY_TOKENS), Trial.BATCHES)
+            yield self.case("parts of a batch", self.call(N=_MANY_TOKENS), Trial.BATCHES)
 
     def far_cases(self) -> Iterator[Case]:
         """Those that may crash a faulty kernel."""
         arguments = self.call()
+        if "slots" in arguments:
+            yield self.case("too few slots", _short_of_slots(self.call()), Trial.REFUSAL)
         if "slots" in arguments and arguments.get("positions") is not None:
             arguments["slots"][1] = -1
             arguments["positions"].select(-1, 1).fill_(FAR_POSITION)
             yield self.case("a padding token's position outside the tables", arguments)
-        arguments = self.call(2)
+        arguments = self.call(N=2)
         first = next(iter(arguments))
         for name in arguments:
             if name in (first, "cache", "k_cache"):
@@ -161,12 +165,11 @@ class Family:
         return 333 if self.operator.width > 128 else 74
 
     def _sizes(self) -> Iterator[tuple[str, Arguments]]:
-        yield "one token", self.call(1)
-        yield "an odd width", self.call(width=self._odd_width)
-        yield "short rows", self.call(width=6)
-        yield "long rows", self.call(3, 8201 if self.operator.width > 128 else 256)
-        arguments = self.call(0 if self.operator.gathers else 1)
-        yield "no tokens", arguments if self.operator.gathers else take_tokens(arguments, slice(0))
+        yield "one token", self.call(N=1)
+        yield "an odd width", self.call(D=self._odd_width)
+        yield "short rows", self.call(D=6)
+        yield "long rows", self.call(N=3, D=8201 if self.operator.width > 128 else 256)
+        yield "no tokens", self.call(N=0)
 
     def _layouts(self) -> Iterator[tuple[str, Arguments]]:
         yield "padded rows", _with_padding(self.call(), 64)
@@ -182,41 +185,34 @@ class Family:
         operator = self.operator
         if not operator.results:
             return
-        odd = with_out(operator, self.call(width=self._odd_width))
+        odd = with_out(operator, self.call(D=self._odd_width))
         yield "out", with_out(operator, self.call())
         yield "out of an odd width", odd
         yield "padded out", _with_padding(odd, 19)
         if operator.gathers:
-            longer = with_out(operator, self.call(_FEW_TOKENS + 2))["out"]
+            longer = with_out(operator, self.call(N=FEW_TOKENS + 2))["out"]
             yield "out with rows to spare", self.call() | {"out": longer}
-        elif operator.results[0] in ("y", "q") and operator.name != "dequantize":
+        elif all(each.may_alias for each in operator.row.results):
             arguments = _packed(self.call())
-            inputs = tuple(arguments.values())[: len(operator.results)]
+            inputs = tuple(arguments.get(each.may_alias[0]) for each in operator.row.results)
             yield "in place", arguments | {"out": inputs[0] if len(inputs) == 1 else inputs}
 
     def _values(self) -> Iterator[tuple[str, Arguments]]:
+        if self.dtype != torch.float16:
+            yield "values past f16's range", self.call(spread=2.0**20)
+        yield "values whose squares overflow f16", self.call(spread=2.0**10)
+        yield "values as small as √eps", self.call(spread=2.0**-10)
         if not _activations(self.call()):
             return
         yield "a token of zeros", _changed(self.call(), _set((1,), 0))
         yield "a NaN", _changed(self.call(), _set((1, ..., 1), torch.nan))
-        arguments = self.call()
-        if "gate" in arguments:
-            if "quant" not in arguments:
-                yield (
-                    "gates to ±200",
-                    arguments
-                    | {
-                        "gate": (arguments["gate"] * 64).clamp(-200, 200),
-                        "up": arguments["up"] / 8,
-                    },
-                )
-            return
-        yield "values whose squares overflow f16", _changed(self.call(), lambda t: t * 1024)
-        yield "values as small as √eps", _changed(self.call(), lambda t: t / 1024)
+        arguments = self.call(spread=1 / 8)
+        if "gate" in arguments and "quant" not in arguments:
+            yield "gates to ±200", arguments | {"gate": (arguments["gate"] * 64).clamp(-200, 200)}
         if self.operator.name == "quantize":
             yield "an infinity", _changed(self.call(), _set((1, ..., 1), -torch.inf))
         if self.operator.name == "layer_norm" and self.dtype != torch.bfloat16:
-            yield "a large mean", arguments | {"x": arguments["x"] + 1024}
+            yield "a large mean", arguments | {"x": 8 * arguments["x"] + 1024}
 
     def _indices(self) -> Iterator[tuple[str, Arguments]]:
         arguments = self.call()
@@ -232,4 +228,4 @@ class Family:
             slots = arguments["slots"].clone()
             slots[1], slots[4] = -1, -1
             yield "slots of -1", arguments | {"slots": slots}
-            yield "fewer slots than tokens", arguments | {"slots": arguments["slots"][:-2]}
+            yield "fewer slots than tokens", _short_of_slots(arguments) | {"padded": True}

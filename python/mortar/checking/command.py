@@ -5,6 +5,7 @@ The status is 0 if it passes, 1 if it fails, and 2 if the check could not start.
 
 import argparse
 import contextlib
+import functools
 import importlib
 import json
 import operator
@@ -13,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mortar.checking import Report, check, load_input, replay
+from mortar.checking import Report, load_input
 from mortar.errors import Error
 
 
@@ -29,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtypes", type=lambda text: text.split(","), help="some of bf16,f16,f32 (default: all)")
     add("--width", type=int, help="the size of a row or head, for a kernel that needs its own")
     add("--strict", action="store_true", help="count warnings as failures")
+    add("--quick", action="store_true", help="only small calls, in bf16, for a slow interpreter")
+    add(
+        "--isolate",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="run the kernel in a process of its own, to survive its crashes (default: yes)",
+    )
     add(
         "--save-to",
         type=Path,
@@ -67,31 +75,41 @@ def load_kernel(name: str) -> Callable[..., Any]:
 
 def _check(arguments: argparse.Namespace) -> Report:
     from rich.console import Console
-    from rich.text import Text
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    kernel = load_kernel(arguments.kernel)
+    from mortar.checking.runner import run_check, run_replay
+
+    load = functools.partial(load_kernel, arguments.kernel)
     if arguments.replay:
         saved_for, _ = load_input(arguments.replay)
         if saved_for != arguments.operator:
             raise Error(f"{arguments.replay} is an input of {saved_for}, not {arguments.operator}")
-        return replay(arguments.replay, kernel, arguments.device, strict=arguments.strict)
-    with Console(stderr=True).status("starting") as status:
+        return run_replay(
+            arguments.replay, load, arguments.device, arguments.strict, arguments.isolate
+        )
+    console = Console(stderr=True)
+    # No thread draws the bar and no stream passes through it, as the kernel's process is forked.
+    with Progress(
+        *(BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=arguments.verbose or not console.is_terminal,
+    ) as progress:
+        task = progress.add_task("starting", total=1)
 
-        def announce(case: str) -> None:
-            status.update(Text(case))
-            if arguments.verbose:  # The last line then names a case that crashed the process.
+        def announce(case: str, share_done: float) -> None:
+            progress.update(task, description=case, completed=share_done, refresh=True)
+            if arguments.verbose:
                 print(case, file=sys.stderr, flush=True)
 
-        return check(
-            arguments.operator,
-            kernel,
-            arguments.device,
-            arguments.dtypes,
-            width=arguments.width,
-            strict=arguments.strict,
-            save_to=arguments.save_to,
-            on_case=announce,
-        )
+        return run_check(
+            arguments.operator, load, arguments.device, arguments.dtypes,
+            width=arguments.width, strict=arguments.strict, quick=arguments.quick,
+            isolate=arguments.isolate, save_to=arguments.save_to, on_case=announce,
+        )  # fmt: skip
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -105,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report.to_dict(), indent=2))
     elif sys.stdout.isatty():
-        Console().print(render(report, every_case=arguments.verbose))
+        Console().print(render(report.to_dict(), every_case=arguments.verbose))
     else:  # A log keeps each path and message on one line.
-        print(as_text(report, every_case=arguments.verbose))
+        print(as_text(report.to_dict(), every_case=arguments.verbose))
     return 0 if report.passed else 1

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from mortar import Error, Rounding
+from mortar.calls.arguments import Arguments, bits, map_tensors, tensors_of, untouched
 from mortar.checking.accuracy import Accuracy, Difference, distance, fits
-from mortar.checking.arguments import Arguments, bits, map_tensors, tensors_of
-from mortar.checking.calling import Outcome, Subject, run_mortar
+from mortar.checking.calling import Outcome, Subject, as_tuple, run_mortar
 from mortar.checking.faults import FaultError, UnsupportedError
-from mortar.checking.fields import fields_before, fields_of
+from mortar.checking.fields import Field, fields_before, fields_of
 
 _NARROW = {torch.bfloat16, torch.float16}
 
@@ -18,6 +18,11 @@ _NARROW = {torch.bfloat16, torch.float16}
 def _truncate(values: Tensor, dtype: torch.dtype) -> Tensor:
     nearest = values.to(dtype)
     return (bits(nearest) - (nearest.abs() > values.abs()).short()).view(dtype).float()
+
+
+def _hollow(tensor: Tensor) -> Tensor:
+    """Its layout alone: a copy of its values might be left where the kernel then allocates."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 def _effective_flags(arguments: Arguments) -> Rounding:
@@ -32,14 +37,19 @@ class Comparison:
     """Runs the kernel. Raises UnsupportedError, or FaultError if it has no values to compare."""
 
     def __init__(
-        self, subject: Subject, arguments: Arguments, earlier: Arguments | None = None
+        self,
+        subject: Subject,
+        arguments: Arguments,
+        earlier: Arguments | None = None,
+        marked: bool = False,
     ) -> None:
         self.subject, self.arguments = subject, arguments
         operator = subject.operator
         self._flags = operator.flags & _effective_flags(arguments)
         # It stays alive, so that no memory which the kernel leaves unwritten holds the answer.
         self._staged = run_mortar(operator, arguments, Rounding.STAGED)
-        outcome = subject.run(arguments, self._staged, earlier)
+        like = tuple(None if r is None else _hollow(r) for r in self._staged.results)
+        outcome = subject.run(arguments, like, earlier, marked)
         self.got, self.promoted = fields_of(operator, outcome), outcome.promoted
         self.before = fields_before(operator, arguments)
         self._accuracy = Accuracy(operator, arguments, self.before)
@@ -72,9 +82,16 @@ class Comparison:
             differences = self._compare(Outcome(outcome.results, self.arguments | written))
             if fits(differences):
                 return True
-            if any(4 * int(each.far.count_nonzero()) > each.count for each in differences):
+            values = (each for each in differences if not each.got.is_scale)
+            if any(4 * int(each.far.count_nonzero()) > each.count for each in values):
                 return False  # Too far off for another rounding to help.
         return False
+
+    def idle(self) -> list[Field]:
+        """The fields of a marked call that wrote nothing."""
+        blank = [None if r is None else untouched(r.shape, r.dtype) for r in self._staged.results]
+        results = as_tuple(self.arguments.get("out", blank))
+        return fields_of(self.subject.operator, Outcome(results, self.arguments))
 
     def truncated(self) -> list[Difference]:
         """The differences from mortar run in f32, with its 16-bit outputs then cut toward zero."""
@@ -93,7 +110,9 @@ class Comparison:
         """Whether the kernel passes on other arguments; false too if mortar refuses them."""
         try:
             return bool(
-                Comparison(self.subject, arguments).fitting(self.subject.operator.roundings)
+                Comparison(self.subject, arguments, marked=True).fitting(
+                    self.subject.operator.roundings
+                )
             )
         except (FaultError, UnsupportedError, Error):
             return False

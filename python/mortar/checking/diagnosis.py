@@ -1,6 +1,6 @@
 """Names the fault behind wrong values, from their pattern or by making the same mistake."""
 
-import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import torch
@@ -8,12 +8,8 @@ from torch import Tensor
 
 import mortar
 from mortar import Rounding
-from mortar.checking.accuracy import Difference, same
-from mortar.checking.arguments import (
-    ACTIVATIONS,
+from mortar.calls.arguments import (
     ROWS,
-    TABLES,
-    WEIGHTS,
     Arguments,
     compact,
     dtype_name,
@@ -22,101 +18,19 @@ from mortar.checking.arguments import (
     owner,
     take_tokens,
     token_count,
-    without,
 )
+from mortar.calls.operators import Operator
+from mortar.checking.accuracy import Difference, same
 from mortar.checking.comparison import Comparison
 from mortar.checking.faults import Diagnosis, Fault
-from mortar.checking.operators import Operator
+from mortar.checking.mistakes import mistakes
 
 # Errors of a unit that all lean one way are no accident from this many on: 2 chances in 2^12.
 _FEWEST_LEANING = 12
 _FEWEST_ROWS = 5
 _LEANING = 0.95
 _VECTOR = 64
-# Options that mortar can be run without, with outputs of the same shapes.
-_IGNORABLE = (
-    *("weight", "bias", "weight_offset", "residual", "limit", "alpha", "up_bias"),
-    *("pow2", "preshuffle", "hadamard"),
-)
-
-Mistake = tuple[Fault, str, Arguments]
-
-
-def _narrowed(arguments: Arguments, paths: tuple[str, ...], dtype: torch.dtype) -> Arguments:
-    return map_tensors(
-        arguments, lambda path, tensor: tensor.to(dtype) if path in paths else tensor
-    )
-
-
-def _narrowing_mistakes(arguments: Arguments) -> Iterator[Mistake]:
-    own = [arguments[name].dtype for name in ACTIVATIONS if arguments.get(name) is not None][:1]
-    for dtype in dict.fromkeys([*own, torch.bfloat16]):
-        if dtype == torch.float32:
-            continue
-        name = dtype_name(dtype)
-        weights = {n: arguments[n] for n in WEIGHTS if arguments.get(n) is not None}
-        if any(weight.dtype != dtype for weight in weights.values()):
-            narrowed = _narrowed(arguments, WEIGHTS, dtype)
-            yield Fault.NARROWED_WEIGHTS, f"narrows the weights to {name}", narrowed
-        if offset := arguments.get("weight_offset"):
-            for message, start in (("in", dtype), ("and narrows the sum to", torch.float32)):
-                added = {n: (weight.to(start) + offset).to(dtype) for n, weight in weights.items()}
-                mistaken = without(arguments, "weight_offset") | added
-                yield Fault.NARROWED_WEIGHTS, f"adds weight_offset {message} {name}", mistaken
-        if arguments.get("rope") is not None and arguments["rope"].cos.dtype != dtype:
-            narrowed = _narrowed(arguments, TABLES, dtype)
-            yield Fault.NARROWED_TABLES, f"narrows cos and sin to {name}", narrowed
-
-
-def _rope_mistakes(arguments: Arguments) -> Iterator[Mistake]:
-    rope = arguments["rope"]
-
-    def changed(**options: object) -> Arguments:
-        return arguments | {"rope": dataclasses.replace(rope, **options)}
-
-    other = "interleaved" if rope.pairing == "neox" else "neox"
-    message = f'pairs elements as "{other}" where "{rope.pairing}" is asked for'
-    yield Fault.PAIRING, message, changed(pairing=other)
-    yield Fault.OTHER_FORMULA, "rotates the other way", changed(inverse=not rope.inverse)
-    if rope.section_layout != "chunked":
-        yield (
-            Fault.IGNORED_ARGUMENT,
-            "ignores rope.section_layout",
-            changed(section_layout="chunked"),
-        )
-    if rope.offset:
-        yield Fault.IGNORED_ARGUMENT, "ignores rope.offset", changed(offset=0)
-
-
-def _mistakes(operator: Operator, arguments: Arguments) -> Iterator[Mistake]:
-    """Calls of mortar that reproduce the usual faults."""
-    yield from _narrowing_mistakes(arguments)
-    if arguments.get("rope") is not None:
-        yield from _rope_mistakes(arguments)
-    for name in operator.optional(arguments):
-        if name in _IGNORABLE:
-            mistaken = without(arguments, name, *["residual_out"] * (name == "residual"))
-            yield Fault.IGNORED_ARGUMENT, f"ignores {name}", mistaken
-    if "eps" in arguments:
-        for eps in (0.0, 1e-5):
-            yield Fault.IGNORED_ARGUMENT, f"uses an eps of {eps:g}", arguments | {"eps": eps}
-    weight = arguments.get("weight")
-    if weight is not None and len(weight.unique()) > 1:  # In constant rows any error is a factor.
-        offset = arguments.get("weight_offset", 0)
-        weight = (weight.float() + offset) * (1 - 1 / len(weight)) ** 0.5 - offset
-        yield Fault.ROW_FACTOR, "divides the sum by n - 1", arguments | {"weight": weight}
-    if "gate" in arguments:
-        if arguments["gate"].dtype == arguments["up"].dtype:
-            swapped = arguments | {"gate": arguments["up"], "up": arguments["gate"]}
-            yield Fault.OTHER_FORMULA, "swaps gate and up", swapped
-        for name in ("silu", "gelu", "gelu_tanh"):
-            if name != arguments["activation"] and "alpha" not in arguments:
-                message = f"computes {name} where {arguments['activation']} is asked for"
-                yield Fault.OTHER_FORMULA, message, arguments | {"activation": name}
-    scales = [name for name in ("scale", "k_scale", "v_scale") if name in arguments]
-    if scales:
-        inverted = arguments | {name: 1 / arguments[name] for name in scales}
-        yield Fault.OTHER_FORMULA, "takes the scale for its reciprocal", inverted
+_NEARLY = 0.02
 
 
 def _first(mask: Tensor) -> tuple[int, ...]:
@@ -166,10 +80,9 @@ def _lost_tail(wrong: Difference) -> Diagnosis | None:
         spoilt = lines[start:, lines.any(0)]
         others = wrong.unequal.movedim(axis, 0)[:start].count_nonzero()
         if lost < start and others <= wrong.allowed and spoilt.float().mean() > 0.7:
-            return Diagnosis(
-                Fault.LOST_TAIL,
-                f"gets the last {lost} of {len(lines)} {unit} wrong in {wrong.got.name}",
-            )
+            message = f"gets the last {lost} of {len(lines)} {unit} wrong in {wrong.got.name}"
+            zeros = "" if wrong.got.values[far].any() else ": they are zeros, as if never written"
+            return Diagnosis(Fault.LOST_TAIL, message + zeros)
     return None
 
 
@@ -256,18 +169,70 @@ def _row_factor(operator: Operator, wrong: Difference) -> Diagnosis | None:
     )
 
 
-def _unwritten(comparison: Comparison, wrong: Difference) -> Diagnosis | None:
-    name = wrong.got.name
-    before = comparison.before[name].values if name in comparison.before else None
-    if name in comparison.arguments and before is None:
-        before = comparison.arguments[name].float()
-    if (
-        before is None
-        or before.shape != wrong.far.shape
-        or not same(wrong.got.values, before).all()
-    ):
+def _rows_in_words(wrong: Difference) -> str:
+    rows, total = wrong.far.any(-1), wrong.total // wrong.far.shape[-1]
+    first = list(_first(rows))
+    return f"{int(rows.sum())} of {total} rows of {wrong.got.name}, the first at {first}"
+
+
+def _unwritten(comparison: Comparison, differences: list[Difference]) -> Diagnosis | None:
+    """Each wrong row is as it was before the call."""
+    wrongs = [
+        pair for pair in zip(differences, comparison.idle(), strict=True) if pair[0].far.any()
+    ]
+    for wrong, idle in wrongs:
+        if not same(wrong.got.values, idle.values)[wrong.far.any(-1)].all():
+            continue
+        name = wrong.got.name
+        if name in comparison.arguments and same(wrong.got.values, idle.values).all():
+            return Diagnosis(Fault.IGNORED_ARGUMENT, f"does not write {name}")
+        return Diagnosis(Fault.UNWRITTEN, f"leaves unwritten {_rows_in_words(wrong)}")
+    return None
+
+
+def _zero_rows(wrong: Difference) -> Diagnosis | None:
+    """An output that starts as zeros. All of it may be a row statistic that overflowed."""
+    rows = wrong.far.any(-1)
+    if not rows.any() or rows.all() or wrong.got.values[rows].any():
         return None
-    return Diagnosis(Fault.IGNORED_ARGUMENT, f"does not write {name}")
+    return Diagnosis(Fault.UNWRITTEN, f"leaves as zeros {_rows_in_words(wrong)}")
+
+
+def _is_made_up_for(ratios: Tensor, codes: Difference) -> bool:
+    """The scales are off by one factor, which the values that they decode to do not share."""
+    got, expected = codes.got.values.nan_to_num(0), codes.expected.values.nan_to_num(0)
+    factor = (got * expected).sum() / expected.square().sum()
+    is_one_factor = len(ratios) > 1 and ratios.max() < (1 + _NEARLY) * ratios.min()
+    return bool(is_one_factor and 4 * (factor - 1).abs() + _NEARLY < (ratios - 1).abs().min())
+
+
+def _other_convention(differences: list[Difference]) -> Diagnosis | None:
+    """The scales follow another rule, under which the codes are right."""
+    for scales, codes in itertools.pairwise(differences):
+        grid, theirs, ours = codes.expected.grid, codes.got.scale, codes.expected.scale
+        if grid is None or theirs is None or ours is None:
+            continue
+        if not scales.got.is_scale or not scales.far.any():
+            continue
+        got, expected = scales.got.values[scales.unequal], scales.expected.values[scales.unequal]
+        if ((got * expected - 1).abs() < _NEARLY).all():
+            message = "stores each scale's reciprocal, so that value = code / scale"
+            return Diagnosis(Fault.CONVENTION, f"{message}: {_example(scales)}")
+        coarser = torch.maximum(theirs, ours)
+        step = coarser * grid.step(codes.expected.values.abs() / coarser)
+        if not ((codes.got.values - codes.expected.values).abs() <= 2 * step).all():
+            continue
+        # A floor is one value, taken by one side where the other's scale is lower.
+        is_zero = not codes.expected.values[(theirs / ours - 1).abs() > _NEARLY].any()
+        floors, ratios = torch.maximum(got, expected), got / expected
+        if len(floors.unique()) == 1 and (is_zero or len(floors) > 1):
+            rule = "has another floor for its scales"
+        elif _is_made_up_for(ratios, codes):
+            rule = f"makes each scale {ratios.median():.4g} times as large"
+        else:
+            continue
+        return Diagnosis(Fault.CONVENTION, f"{rule}, with codes to suit: {_example(scales)}")
+    return None
 
 
 def _candidates(comparison: Comparison, likely: list[Rounding]) -> Iterator[Diagnosis | None]:
@@ -280,15 +245,17 @@ def _candidates(comparison: Comparison, likely: list[Rounding]) -> Iterator[Diag
     if not is_compact(arguments) and comparison.is_right_on(compact(arguments)):
         message = f"is right on contiguous copies, but on these views {_example(wrong)}"
         yield Diagnosis(Fault.LAYOUT, message)
-    for fault, message, mistaken in _mistakes(operator, arguments):
+    yield _unwritten(comparison, differences)
+    yield _other_convention(differences)
+    for fault, message, mistaken in mistakes(operator, arguments):
         try:
             if comparison.is_explained_by(mistaken, likely):
                 yield Diagnosis(fault, f"{message}: {wrong.share:.0%} of {wrong.got.name} differs")
         except mortar.Error:  # The mistake does not apply to this call.
             continue
-    yield _unwritten(comparison, wrong)
     yield _saturation(wrong)
     yield _lost_tail(wrong)
+    yield _zero_rows(wrong)
     yield _truncation(comparison, differences)
     yield from (_leaning(comparison.under(rounding)) for rounding in likely)
     yield _only_a_tail(comparison, wrong)

@@ -3,15 +3,19 @@
 import enum
 from dataclasses import dataclass
 
+from mortar.errors import Error
+
 
 class Fault(enum.Enum):
     """Each value is the name that a report shows and stores."""
 
     RAISED = "raised an error"
+    CRASHED = "crashed"
     WRONG_RESULT = "wrong shape or type"
     MODIFIED_INPUT = "modified an input"
     OUTSIDE_VIEW = "wrote outside the view"
     PADDING_WRITTEN = "padding written"
+    UNWRITTEN = "rows never written"
     IGNORED_ARGUMENT = "ignored an argument"
     LAYOUT = "strides misread"
     LOST_TAIL = "lost tail"
@@ -19,6 +23,8 @@ class Fault(enum.Enum):
     TIES = "ties away from zero"
     NARROWED_WEIGHTS = "narrowed weights"
     NARROWED_TABLES = "narrowed tables"
+    NARROWED_INDICES = "narrowed indices"
+    CONVENTION = "other convention"
     PAIRING = "other pairing"
     OTHER_FORMULA = "other formula"
     ROW_FACTOR = "wrong row statistic"
@@ -48,8 +54,12 @@ class FaultError(Exception):
     """Ends a case early."""
 
     def __init__(self, fault: Fault, message: str) -> None:
-        super().__init__(message)
+        super().__init__(fault, message)
         self.diagnosis = Diagnosis(fault, message)
+
+
+class AbsentDeviceError(Error):
+    """PyTorch cannot use the device in this process."""
 
 
 class UnsupportedError(Exception):

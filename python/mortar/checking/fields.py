@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import mortar
-from mortar.checking.arguments import Arguments, pad_rows
+from mortar.calls.arguments import FLASH_MLA_BYTES, Arguments, pad_rows
+from mortar.calls.operators import Operator
 from mortar.checking.calling import Outcome, as_tuple
-from mortar.checking.operators import Operator
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,6 @@ GRIDS = {
     torch.int8: Grid(7, 128, 127),
 }
 
-# FlashMLA's slot: codes, their four scales, then the rotated values.
-FLASH_MLA_BYTES = [512, 16, 128]
-
 
 @dataclass(frozen=True)
 class Field:
@@ -63,7 +60,8 @@ class Field:
 def _plain(name: str, tensor: Tensor, *, is_copy: bool = False) -> Field:
     if tensor.element_size() == 1:
         return Field(name, tensor.float(), grid=GRIDS[tensor.dtype], is_copy=is_copy)
-    return Field(name, tensor.float(), tensor.dtype, is_copy=is_copy)
+    is_exact = is_copy or not tensor.is_floating_point()
+    return Field(name, tensor.float(), tensor.dtype, is_copy=is_exact)
 
 
 def _scales(name: str, scales: Tensor, *, pow2: bool) -> Field:
@@ -122,11 +120,11 @@ def _indexer_cache(arguments: Arguments) -> list[Field]:
     ]
 
 
-def _flash_mla_cache(cache: Tensor) -> list[Field]:
+def _flash_mla_cache(cache: Tensor, pow2: bool) -> list[Field]:
     codes, scales, rotated = (part.contiguous() for part in torch.split(cache, FLASH_MLA_BYTES, -1))
     scales = scales.view(torch.float32)
     return [
-        _scales("cache scales", scales, pow2=False),
+        _scales("cache scales", scales, pow2=pow2),
         _grouped("cache codes", codes.view(torch.float8_e4m3fn), scales),
         _plain("cache rope", rotated.view(torch.bfloat16)),
     ]
@@ -152,10 +150,10 @@ def _updates(operator: Operator, arguments: Arguments) -> list[Field]:
     for name, tensor in operator.written(arguments).items():
         if name == "out":
             continue
-        if name == "cache" and "indexer" in operator.name:
+        if name == "cache" and "indexer_cache" in operator.words:
             fields += _indexer_cache(arguments)
         elif name == "cache" and tensor.dtype == torch.uint8:
-            fields += _flash_mla_cache(tensor)
+            fields += _flash_mla_cache(tensor, arguments.get("pow2", True))
         else:
             copied = name == "v_cache" or operator.name == "write_kv_cache"
             fields.append(_plain(name, tensor, is_copy=copied and tensor.element_size() > 1))

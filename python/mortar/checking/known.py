@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import torch
 
 from mortar import Quant, Rope
-from mortar.checking import draws
-from mortar.checking.arguments import Arguments, pack, restride, swap_in_memory, untouched
+from mortar.calls.arguments import Arguments, pack, restride, swap_in_memory, untouched
+from mortar.calls.draws import Draw
 from mortar.checking.cases import FAR_POSITION, FAR_STRIDE, Case, Trial
-from mortar.checking.draws import EPS, Draw
 
 _F32, _F16, _BF16 = torch.float32, torch.float16, torch.bfloat16
 
@@ -30,11 +29,11 @@ class KnownFault:
 
 
 def _norm(x: torch.Tensor, **options: object) -> Arguments:
-    return {"x": x, "weight": torch.ones(x.shape[-1], dtype=x.dtype), "eps": EPS, **options}
+    return {"x": x, "weight": torch.ones(x.shape[-1], dtype=x.dtype), "eps": 1e-6, **options}
 
 
 def _normal(dtype: torch.dtype, *shape: int) -> torch.Tensor:
-    return Draw(dtype, shape[0], shape[-1]).normal(*shape)
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype)
 
 
 def _far_tokens() -> Arguments:
@@ -77,15 +76,11 @@ def _one_at_index_zero() -> Arguments:
 
 
 def _many_heads() -> Arguments:
-    draw = Draw(_BF16, 256, 128)
-    heads = {"q": draw.normal(256, 32, 128), "k": draw.normal(256, 8, 128)}
-    return draws.qk_norm_rope(draw, partial=True) | heads
+    return Draw("qk_norm_rope", _BF16, N=256, Hq=32, H=8, rotated=(0, 1 / 2)).call()
 
 
 def _past_the_table() -> Arguments:
-    arguments = draws.rope(Draw(_BF16, 2, 128))
-    rope = Rope(arguments["rope"].cos[:8], arguments["rope"].sin[:8], 128, "neox")
-    return arguments | {"rope": rope, "positions": torch.tensor([7, 8])}
+    return Draw("apply_rope", _BF16, N=2, rows=8, positions=torch.tensor([7, 8])).call()
 
 
 def _negative_slot() -> Arguments:
@@ -95,7 +90,7 @@ def _negative_slot() -> Arguments:
 
 
 def _padded_batch() -> Arguments:
-    arguments = draws.qk_norm_rope_cache(Draw(_BF16, 512, 128))
+    arguments = Draw("qk_norm_rope_cache", _BF16, N=512).call()
     arguments["slots"][100], arguments["positions"][100] = -1, FAR_POSITION
     return arguments | {"slots": arguments["slots"][:509], "padded": True}
 

@@ -1,11 +1,13 @@
 """Copies a call to a device with its strides and aliasing, and guards every byte round it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
-from mortar.checking.arguments import Arguments, bits, map_tensors, span, tensors_of
+from mortar.calls.arguments import UNTOUCHED_BYTE, Arguments, bits, map_tensors, span, tensors_of
 
 # Room for a kernel to overrun a buffer without harm to the process. It keeps the alignment.
 _GUARD_BYTES = 4096
@@ -56,6 +58,29 @@ def allocate(
         typed = buffers[place.buffer].view(like.dtype)
         views[path] = typed.as_strided(like.shape, place.strides, offset)
     return buffers, views
+
+
+def laid_out(values: dict[str, Tensor], places: dict[str, Place]) -> dict[str, Tensor]:
+    """Copies on the host that lie at `places`."""
+    _, views = allocate(values, places, torch.device("cpu"))
+    for path, view in views.items():
+        bits(view).copy_(bits(values[path]))
+    return views
+
+
+class MarkedAllocations(TorchFunctionMode):
+    """Fills what `torch.empty` and its kin return, so that what a kernel leaves unwritten shows."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if "empty" in getattr(func, "__name__", "") and isinstance(result, Tensor):
+            _fill_bytes(result, UNTOUCHED_BYTE)
+        return result
+
+
+def _fill_bytes(tensor: Tensor, byte: int) -> None:
+    pattern = torch.full((tensor.element_size(),), byte, dtype=torch.uint8)
+    bits(tensor).fill_(pattern.view(bits(tensor).dtype).item())
 
 
 def to_host(tensor: Tensor) -> Tensor:
@@ -109,9 +134,7 @@ class GuardedCall:
     def stray_bytes(self) -> dict[str, int]:
         """The bytes changed outside every view, by a view of their buffer. Destroys the values."""
         for path, view in self._views.items():
-            fill = self._fills[self._places[path].buffer]
-            pattern = torch.full((view.element_size(),), fill, dtype=torch.uint8)
-            bits(view).fill_(pattern.view(bits(view).dtype).item())
+            _fill_bytes(view, self._fills[self._places[path].buffer])
         names = {self._places[path].buffer: path for path in reversed(self._views)}
         counts = {
             names[index]: int((buffer.cpu() != self._fills[index]).count_nonzero())

@@ -52,6 +52,7 @@ class Report:
     """The rounding in words, a line for each flag that concerns the operator."""
     findings: tuple[Finding, ...]
     cases: tuple[CaseResult, ...]
+    quick: bool = False
 
     @property
     def passed(self) -> bool:
@@ -89,6 +90,7 @@ class Report:
             "operator": self.operator,
             "device": self.device,
             "passed": self.passed,
+            "quick": self.quick,
             "rounding": {
                 "flags": flag_names(self.rounding),
                 "observed": flag_names(self.observed),
@@ -118,6 +120,6 @@ class Report:
         }
 
     def __str__(self) -> str:
-        from mortar.checking.display import as_text
+        from mortar.checking.display import as_text  # It needs rich.
 
-        return as_text(self)
+        return as_text(self.to_dict())

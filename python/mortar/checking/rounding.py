@@ -1,9 +1,9 @@
 """Works out a kernel's rounding points from the cases that it passes."""
 
 from mortar import Rounding
+from mortar.calls.operators import Operator
 from mortar.checking.comparison import Comparison
 from mortar.checking.faults import Diagnosis, Fault
-from mortar.checking.operators import Operator
 from mortar.checking.report import flag_names
 
 # What a kernel does with each flag off, and on.

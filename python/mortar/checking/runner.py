@@ -1,44 +1,43 @@
-"""Chooses the cases for a kernel, runs them and gathers the report."""
+"""Runs a check's cases, and gathers the report."""
 
+import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from mortar import Error, Quant, Rope
-from mortar.checking.arguments import Arguments, dtype_name
-from mortar.checking.calling import Kernel, Subject, one_line
-from mortar.checking.cases import Case, Family
+from mortar.calls.arguments import Arguments, dtype_name
+from mortar.calls.operators import OPERATORS, Operator
+from mortar.checking.calling import Kernel, LocalSubject, Subject
+from mortar.checking.cases import Case
 from mortar.checking.faults import Diagnosis, Fault, UnsupportedError
-from mortar.checking.forms import forms_of
-from mortar.checking.known import KNOWN_FAULTS
-from mortar.checking.operators import Operator, find_operator
+from mortar.checking.isolation import open_subject
+from mortar.checking.plan import Plan
 from mortar.checking.report import CaseResult, Finding, Report, Status
 from mortar.checking.rounding import RoundingEvidence
-from mortar.checking.saving import save_case
+from mortar.checking.saving import load_case, save_case
 from mortar.checking.shrinking import shrink
 from mortar.checking.trials import judge
 
 _DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 _DTYPE_NAMES = _DTYPES | {dtype_name(dtype): dtype for dtype in _DTYPES.values()}
 _WIDTHS = range(8, 16385)
+# Each crash costs a new process, which may have to start a GPU and compile the kernel again.
+_MOST_CRASHES = 10
 
 
-def make_subject(operator: str, kernel: Kernel, device: str | torch.device) -> Subject:
-    found = find_operator(operator)
-    if not callable(kernel):
-        raise Error(f"check: kernel has type {type(kernel).__name__}; expected a function")
-    try:
-        torch.ones(1, device=device).cpu()
-    except Exception as error:  # Each back end has its own way to be absent.
-        raise Error(
-            f"check: device is {str(device)!r}; expected one that PyTorch can use here "
-            f"({one_line(error).partition('. ')[0]})"
-        ) from error
-    return Subject(found, kernel, torch.device(device))
+class _TooManyCrashesError(Exception):
+    pass
+
+
+def find_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise Error(f"check: operator is {name!r}; expected one of {', '.join(sorted(OPERATORS))}")
+    return OPERATORS[name]
 
 
 def parse_dtypes(dtypes: Iterable[str | torch.dtype] | None) -> list[torch.dtype]:
@@ -75,21 +74,33 @@ def describe(arguments: Arguments) -> str:
 
 
 class Run:
-    """One check. `on_case` hears of each case before it starts."""
+    """One check. `on_case` hears of each case before it starts, and of the share that is done."""
 
     def __init__(
-        self, subject: Subject, strict: bool, on_case: Callable[[str], None] | None = None
+        self, subject: Subject, strict: bool, on_case: Callable[[str, float], None] | None = None
     ) -> None:
         self._subject, self._strict, self._on_case = subject, strict, on_case
+        self.share_done = 0.0
         self._evidence = RoundingEvidence(subject.operator)
         self._results: list[CaseResult] = []
         # For each kind of diagnosis: the first case, its diagnosis, and every case's name.
         self._found: dict[tuple[Fault, bool], tuple[Case, Diagnosis, list[str]]] = {}
 
+    @property
+    def has_failed(self) -> bool:
+        return any(result.status == "failed" for result in self._results)
+
+    def supports(self, arguments: Arguments) -> bool:
+        return self._subject.supports(arguments)
+
     def put(self, case: Case) -> bool:
         """Runs and records a case. Returns whether the kernel supports it."""
+        if sum(result.fault is Fault.CRASHED for result in self._results) == _MOST_CRASHES:
+            reason = f"the check stopped here, after {_MOST_CRASHES} crashes"
+            self._results.append(CaseResult(case.name, "unsupported", reason))
+            raise _TooManyCrashesError
         if self._on_case:
-            self._on_case(case.name)
+            self._on_case(case.name, self.share_done)
         try:
             verdict = judge(self._subject, case, self._evidence.likely)
         except UnsupportedError as error:
@@ -113,36 +124,15 @@ class Run:
     def _is_warning(self, diagnosis: Diagnosis) -> bool:
         return diagnosis.warning and not self._strict
 
-    def put_all(self, dtypes: Sequence[torch.dtype], width: int | None) -> None:
-        operator = self._subject.operator
-        if width is not None and width not in _WIDTHS:
-            raise Error(f"check: width is {width}; expected {_WIDTHS.start} to {_WIDTHS[-1]}")
-        # Gaussian data comes first in every type, as it shows the rounding.
-        plainest = [self._plainest(dtype, width or operator.width) for dtype in dtypes]
-        supported = [family for family in plainest if self.put(family.gaussian())]
-        stressed = list(supported)
-        for family in plainest:
-            for form, choice in family.form.neighbours():
-                neighbour = Family(operator, form, family.dtype, family.width)
-                if self.put(neighbour.gaussian()) and choice.stressed:
-                    stressed.append(neighbour)
-        for case in _hard_cases(operator, supported, stressed):
-            self.put(case)
-
-    def _plainest(self, dtype: torch.dtype, width: int) -> Family:
-        """The first form that the kernel supports, or else the very first."""
-        operator = self._subject.operator
-        families = [Family(operator, form, dtype, width) for form in forms_of(operator.name)]
-        supported = (f for f in families if self._subject.supports(f.gaussian().arguments))
-        return next(supported, families[0])
-
-    def report(self, directory: Path | None, *, minimise: bool = True) -> Report:
+    def report(
+        self, directory: Path | None, *, minimise: bool = True, quick: bool = False
+    ) -> Report:
         findings = []
         for case, diagnosis, names in self._found.values():
             fault, is_warning, path = diagnosis.fault, self._is_warning(diagnosis), None
             # No one input shows mixed rounding.
             if minimise and not is_warning and fault is not Fault.MIXED_ROUNDING:
-                case = shrink(self._subject, case, diagnosis)
+                case = shrink(self._subject, case, diagnosis, quick)
                 directory = directory or Path(tempfile.mkdtemp(prefix="mortar-check-"))
                 name = f"{self._subject.operator.name} {fault.value}{' strict' * diagnosis.warning}"
                 path = directory / f"{name.replace(' ', '-')}.safetensors"
@@ -153,25 +143,49 @@ class Run:
             )
         return Report(
             operator=self._subject.operator.name,
-            device=str(self._subject.device),
+            device=self._subject.device_name,
             rounding=self._evidence.rounding,
             observed=self._evidence.observed,
             rounding_notes=self._evidence.notes(),
             findings=tuple(sorted(findings, key=lambda finding: finding.is_warning)),
             cases=tuple(self._results),
+            quick=quick,
         )
 
 
-def _hard_cases(
-    operator: Operator, plainest: list[Family], stressed: list[Family]
-) -> Iterator[Case]:
-    for family in stressed:
-        yield from family.hard_cases()
-    for family in plainest:
-        yield from family.repeated_calls()
-    dtypes = {family.dtype for family in plainest}
-    for known in KNOWN_FAULTS:
-        if known.operator == operator.name and known.dtype in dtypes:
-            yield known.case()
-    for family in plainest[:1]:
-        yield from family.far_cases()
+def run_check(
+    operator_name: str,
+    load: Callable[[], Kernel],
+    device: str | torch.device,
+    dtypes: Iterable[str | torch.dtype] | None,
+    *,
+    width: int | None,
+    strict: bool,
+    quick: bool,
+    isolate: bool,
+    save_to: Path | None,
+    on_case: Callable[[str, float], None] | None,
+) -> Report:
+    """`mortar.check`, of the kernel that `load` gives in the process that will run it."""
+    operator = find_operator(operator_name)
+    types = parse_dtypes(dtypes)[: 1 if quick and dtypes is None else None]
+    if width is not None and width not in _WIDTHS:
+        raise Error(f"check: width is {width}; expected {_WIDTHS.start} to {_WIDTHS[-1]}")
+    with open_subject(operator, lambda: LocalSubject(operator, load(), device), isolate) as subject:
+        run = Run(subject, strict, on_case)
+        with contextlib.suppress(_TooManyCrashesError):
+            Plan(operator, run, quick).follow(types, width or operator.width)
+        return run.report(save_to, quick=quick)
+
+
+def run_replay(
+    path: Path, load: Callable[[], Kernel], device: str | torch.device, strict: bool, isolate: bool
+) -> Report:
+    operator_name, case = load_case(path)
+    operator = find_operator(operator_name)
+    with open_subject(
+        operator, lambda: LocalSubject(operator, load(), device, case.implied), isolate
+    ) as subject:
+        run = Run(subject, strict)
+        run.put(case)
+        return run.report(None, minimise=False)

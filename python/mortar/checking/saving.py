@@ -15,11 +15,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from mortar import Error, Quant, Rope
-from mortar.checking.arguments import Arguments, bits, dtype_name, tensors_of
+from mortar.calls.arguments import Arguments, bits, dtype_name, tensors_of, token_count
 from mortar.checking.cases import Case, Trial
-from mortar.checking.memory import Place, allocate, places_of, to_host
+from mortar.checking.memory import Place, laid_out, places_of, to_host
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OPTIONS = {"Rope": Rope, "Quant": Quant}
 
 
@@ -74,10 +74,18 @@ def _rebuild(description: dict[str, Any], stored: dict[str, Tensor]) -> Argument
         name: t.view(getattr(torch, description["dtypes"][name])) for name, t in stored.items()
     }
     places = {name: Place(**place) for name, place in description["places"].items()}
-    _, views = allocate(values, places, torch.device("cpu"))
-    for name, view in views.items():
-        bits(view).copy_(bits(values[name]))
+    views = laid_out(values, places)
     return {name: _decode(value, views) for name, value in description["arguments"].items()}
+
+
+def _implied_by_version_1(operator: str, arguments: Arguments) -> Arguments:
+    """The options that came later, at the values that these files were written under."""
+    implied: Arguments = {}
+    if "slots" in arguments and len(arguments["slots"]) < token_count(arguments):
+        implied["padded"] = True
+    if operator == "mla_norm_rope_cache" and arguments["cache"].dtype == torch.uint8:
+        implied["pow2"] = False
+    return implied
 
 
 def load_case(path: Path) -> tuple[str, Case]:
@@ -88,11 +96,11 @@ def load_case(path: Path) -> tuple[str, Case]:
         with safe_open(path, "pt") as file:
             description = json.loads((file.metadata() or {})["mortar"])
             stored = {name: file.get_tensor(name) for name in list(file.keys())}
-        if (version := description["format_version"]) == FORMAT_VERSION:
-            case = Case(
-                description["case"], _rebuild(description, stored), Trial(description["trial"])
-            )
-            return description["operator"], case
+        if (version := description["format_version"]) in (1, FORMAT_VERSION):
+            operator, arguments = description["operator"], _rebuild(description, stored)
+            implied = _implied_by_version_1(operator, arguments) if version == 1 else {}
+            trial = Trial(description["trial"])
+            return operator, Case(description["case"], arguments | implied, trial, tuple(implied))
     except (
         SafetensorError,
         LookupError,
@@ -102,4 +110,4 @@ def load_case(path: Path) -> tuple[str, Case]:
         RuntimeError,
     ) as error:
         raise Error(f"{path} is not a case saved by mortar check ({error!r})") from error
-    raise Error(f"{path} has format version {version}; expected {FORMAT_VERSION}")
+    raise Error(f"{path} has format version {version}; expected 1 or {FORMAT_VERSION}")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import mortar
-from mortar.checking.arguments import (
+from mortar.calls.arguments import (
     ACTIVATIONS,
     CACHES,
     OUTPUTS,
@@ -22,15 +22,16 @@ from mortar.checking.arguments import (
     token_count,
     without,
 )
+from mortar.calls.operators import Operator
 from mortar.checking.calling import Subject
 from mortar.checking.cases import Case
 from mortar.checking.faults import Diagnosis, UnsupportedError
-from mortar.checking.operators import Operator
 from mortar.checking.trials import judge
 
 Cut = Callable[[Arguments], Iterator[Arguments]]
 
 _MOST_ATTEMPTS = 80
+_MOST_QUICK_ATTEMPTS = 4
 
 
 def _smaller(size: int) -> Iterator[slice]:
@@ -103,13 +104,13 @@ def _one_block(arguments: Arguments) -> Iterator[Arguments]:
 def _cuts(operator: Operator) -> tuple[Cut, ...]:
     def fewer_options(arguments: Arguments) -> Iterator[Arguments]:
         # Without `out`, the rows past a count are undefined.
-        kept = ["out"] * ("counts" in arguments)
+        kept = ["out"] * ("counts" in arguments) + ["padded"]
         return (without(arguments, n) for n in operator.optional(arguments) if n not in kept)
 
     return _fewer_tokens, _fewer_heads, fewer_options, _shorter_rows, _used_table_rows, _one_block
 
 
-def shrink(subject: Subject, case: Case, shown: Diagnosis) -> Case:
+def shrink(subject: Subject, case: Case, shown: Diagnosis, quick: bool) -> Case:
     attempts = 0
 
     def shows_fault(arguments: Arguments) -> bool:
@@ -128,7 +129,7 @@ def shrink(subject: Subject, case: Case, shown: Diagnosis) -> Case:
         smallest = compact(smallest)
     tidy: Callable[[Arguments], Arguments] = compact if is_compact(smallest) else dict
     for cut in _cuts(subject.operator):
-        while attempts < _MOST_ATTEMPTS:
+        while attempts < (_MOST_QUICK_ATTEMPTS if quick else _MOST_ATTEMPTS):
             smaller = next(filter(shows_fault, map(tidy, cut(smallest))), None)
             if smaller is None:
                 break

@@ -1,12 +1,12 @@
 """Puts one case to a kernel."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mortar import Rounding
-from mortar.checking.accuracy import same
-from mortar.checking.arguments import (
+from mortar.calls.arguments import (
     ACTIVATIONS,
     TABLES,
     WEIGHTS,
@@ -16,6 +16,7 @@ from mortar.checking.arguments import (
     take_tokens,
     token_count,
 )
+from mortar.checking.accuracy import same
 from mortar.checking.calling import Subject
 from mortar.checking.cases import Case, Trial
 from mortar.checking.comparison import Comparison
@@ -85,12 +86,11 @@ def _batch_dependence(whole: Comparison, fitting: list[Rounding]) -> Diagnosis |
 
 
 def _refusal(subject: Subject, arguments: Arguments) -> Verdict:
-    if subject.device.type != "cpu":
-        raise UnsupportedError("only a CPU kernel can raise for an index out of range")
     if subject.refuses(arguments):
         return Verdict()
-    message = "accepts a position outside the tables"
-    return Verdict(Diagnosis(Fault.UNCHECKED_INDEX, message, warning=True))
+    is_short = "slots" in arguments
+    what = "fewer slots than tokens without padded" if is_short else "a position outside the tables"
+    return Verdict(Diagnosis(Fault.UNCHECKED_INDEX, f"accepts {what}", warning=True))
 
 
 def _values(subject: Subject, case: Case, likely: list[Rounding]) -> Verdict:
@@ -108,31 +108,41 @@ def _values(subject: Subject, case: Case, likely: list[Rounding]) -> Verdict:
         return Verdict(
             Diagnosis(Fault.STALE, "keeps values from an earlier call on the same memory")
         )
+    # What memory held before must not sway the diagnosis.
+    samples = [case.arguments]
     if comparison.got[0].values.numel() > _LARGE_CALL:
-        sample = Comparison(subject, take_tokens(case.arguments, _SAMPLE))
-        if not sample.fitting(subject.operator.roundings):
-            comparison = sample
+        samples.insert(0, take_tokens(case.arguments, _SAMPLE))
+    for arguments in samples:
+        with contextlib.suppress(UnsupportedError):
+            marked = Comparison(subject, arguments, marked=True)
+            if not marked.fitting(subject.operator.roundings):
+                return Verdict(diagnose(marked, likely))
     return Verdict(diagnose(comparison, likely))
 
 
-def _excused(diagnosis: Diagnosis, arguments: Arguments) -> Diagnosis:
-    """No signature can decline `rope.sections`, so a loud failure on them is only a warning."""
-    rope = arguments.get("rope")
-    is_loud = diagnosis.fault in (Fault.RAISED, Fault.WRONG_RESULT)
-    if not is_loud or rope is None or rope.sections is None:
+def excused(diagnosis: Diagnosis, arguments: Arguments) -> Diagnosis:
+    """No signature can decline these, so a loud failure on them is only a warning."""
+    forms = [f"a {name} of None" for name in WEIGHTS if arguments.get(name, ...) is None]
+    if getattr(arguments.get("rope"), "sections", None):
+        forms.append("rope.sections")
+    if not forms or diagnosis.fault not in (Fault.RAISED, Fault.WRONG_RESULT):
         return diagnosis
-    message = f"{diagnosis.message}; to decline rope.sections, raise NotImplementedError"
+    message = f"{diagnosis.message}; to decline {forms[0]}, raise NotImplementedError"
     return Diagnosis(diagnosis.fault, message, warning=True)
 
 
 def judge(subject: Subject, case: Case, likely: list[Rounding]) -> Verdict:
     """Tries the `likely` roundings first. Raises UnsupportedError if the kernel declines."""
-    if case.trial is Trial.REFUSAL:
-        return _refusal(subject, case.arguments)
     try:
+        if case.trial is Trial.REFUSAL:
+            return _refusal(subject, case.arguments)
         verdict = _values(subject, case, likely)
     except FaultError as error:
-        verdict = Verdict(_excused(error.diagnosis, case.arguments))
-    if case.trial is Trial.ADVISORY and verdict.diagnosis:
+        verdict = Verdict(excused(error.diagnosis, case.arguments))
+    if (
+        case.trial is Trial.ADVISORY
+        and verdict.diagnosis
+        and verdict.diagnosis.fault is not Fault.CRASHED
+    ):
         return Verdict(dataclasses.replace(verdict.diagnosis, warning=True))
     return verdict

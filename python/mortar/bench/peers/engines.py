@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mortar.bench.case import Call, Case
+from mortar.bench.case import Case, OperatorCall
 from mortar.bench.contender import Contender, Step, from_python
 from mortar.bench.tensors import Unsupported
 
@@ -105,7 +105,7 @@ def _attention_chain(engine: Engine, named: dict[str, Any]) -> tuple[list[Step],
     return steps, results
 
 
-def _chain(engine: Engine, call: Call) -> tuple[list[Step], dict[str, Any]]:
+def _chain(engine: Engine, call: OperatorCall) -> tuple[list[Step], dict[str, Any]]:
     named = call.named
     if "k" in named:
         return _attention_chain(engine, named)

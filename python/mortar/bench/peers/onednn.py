@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from mortar.bench.case import Call, Case
+from mortar.bench.case import Case, OperatorCall
 from mortar.bench.contender import Contender, on_threads, thread_counts
 from mortar.bench.native import Program, library
 
@@ -19,7 +19,7 @@ def version() -> str:
     return ".".join(map(str, function()[:3]))
 
 
-def _best_case(call: Call) -> dict[str, Any]:
+def _best_case(call: OperatorCall) -> dict[str, Any]:
     """Dense rows and f32 weights, without which it leaves its generated kernels."""
     named = call.named
     for name, value in named.items():

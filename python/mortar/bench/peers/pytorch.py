@@ -10,8 +10,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
-from mortar.bench import formulas
-from mortar.bench.case import Call, Case, poison, tensors_in
+from mortar.bench.case import Case, OperatorCall, poison, tensors_in
 from mortar.bench.contender import (
     Contender,
     Results,
@@ -24,9 +23,10 @@ from mortar.bench.contender import (
 )
 from mortar.bench.native import Program
 from mortar.bench.tensors import Unsupported
+from mortar.calls import formulas
 
 
-def formula_step(call: Call) -> Step:
+def formula_step(call: OperatorCall) -> Step:
     arguments = dict(call.arguments)
     options = {key: value for key, value in call.options.items() if key not in ("out", "rounding")}
     if "indexer" in call.operator:

@@ -1,8 +1,8 @@
-"""The operators in plain PyTorch: what eager mode runs, and what torch.compile is given.
+"""Each operator in plain PyTorch: the benchmark's peer, and the tests' sound kernel.
 
-Each has the arguments of mortar's operator, as far as the workloads use them. They are written for
-speed: fused library calls where there are any, the activations' own type, no `out=` to copy into,
-and no handling of padding tokens.
+Each has the arguments of mortar's operator, as far as its users need them, and computes in its
+inputs' type. They are written for speed: fused library calls where there are any, no `out=` to copy
+into, and no handling of padding tokens.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,6 @@ from torch.utils.dlpack import from_dlpack
 from mortar import Quant
 
 E4M3 = torch.float8_e4m3fn
-_E4M3_MAX = 448.0
-_E2M1_MAX = 6.0
 _E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _EXPONENT_SHIFT = 23
 
@@ -25,39 +23,63 @@ Pair = tuple[Tensor, Tensor]
 
 
 class Coding(NamedTuple):
-    group: int
-    per_byte: int
     code_type: torch.dtype
-    scale_type: torch.dtype
+    largest: float
+    group: int = 0  # 0 for a whole row, or a static scale.
+    scale_type: torch.dtype = torch.float32
+    per_byte: int = 1
+
+
+_CODINGS = {
+    "e4m3": Coding(E4M3, 448),
+    "e4m3fnuz": Coding(torch.float8_e4m3fnuz, 240),
+    "e5m2": Coding(torch.float8_e5m2, 57344),
+    "int8": Coding(torch.int8, 127),
+    "mxfp8": Coding(E4M3, 448, 32, torch.uint8),
+    "mxfp4": Coding(torch.uint8, 6, 32, torch.uint8, per_byte=2),
+    "nvfp4": Coding(torch.uint8, 6, 16, E4M3, per_byte=2),
+}
+_LARGEST = {each.code_type: each.largest for each in _CODINGS.values()}
 
 
 def coding_of(quant: Quant) -> Coding:
-    if isinstance(quant.group, int):
-        return Coding(quant.group, 1, E4M3, torch.float32)
-    return {
-        "mxfp8": Coding(32, 1, E4M3, torch.uint8),
-        "mxfp4": Coding(32, 2, torch.uint8, torch.uint8),
-        "nvfp4": Coding(16, 2, torch.uint8, E4M3),
-    }[quant.format]
+    own = _CODINGS[quant.format]
+    return Coding(own.code_type, own.largest, quant.group) if isinstance(quant.group, int) else own
 
 
-def rms_norm(x: Tensor, weight: Tensor, *, eps: float, residual: Tensor | None = None) -> Tensor:
+def saturate(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """To an 8-bit type. It may overwrite `values`."""
+    if dtype == torch.int8:
+        return values.round_().clamp_(-128, 127).to(dtype)
+    return values.clamp_(-_LARGEST[dtype], _LARGEST[dtype]).to(dtype)
+
+
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, *, eps: float, residual: Tensor | None = None
+) -> Tensor:
     if residual is not None:
         x = residual.add_(x)
-    return functional.rms_norm(x, weight.shape, weight, eps)
+    return functional.rms_norm(x, x.shape[-1:], weight, eps)
 
 
-def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, *, eps: float) -> Tensor:
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float
+) -> Tensor:
     # PyTorch takes f32 weights with 16-bit data on the CPU only.
-    return functional.layer_norm(x if x.is_cpu else x.float(), weight.shape, weight, bias, eps).to(
-        x.dtype
-    )
+    h = x if x.is_cpu else x.float()
+    return functional.layer_norm(h, x.shape[-1:], weight, bias, eps).to(x.dtype)
+
+
+def activate(gate: Tensor, activation: str) -> Tensor:
+    if activation == "silu":
+        return functional.silu(gate)
+    if activation == "relu2":
+        return functional.relu(gate).square_()
+    return functional.gelu(gate, approximate={"gelu": "none", "gelu_tanh": "tanh"}[activation])
 
 
 def gated_activation(gate: Tensor, up: Tensor, activation: str) -> Tensor:
-    if activation == "silu":
-        return functional.silu(gate).mul_(up)
-    return functional.gelu(gate, approximate="none" if activation == "gelu" else "tanh").mul_(up)
+    return activate(gate, activation).mul_(up)
 
 
 def _angles(table: Tensor, rope: Any, positions: Tensor | None) -> Tensor:
@@ -65,27 +87,38 @@ def _angles(table: Tensor, rope: Any, positions: Tensor | None) -> Tensor:
         return table
     if rope.sections is None:
         return table[positions]
+    if rope.section_layout != "chunked":
+        raise NotImplementedError("only chunked sections")
     parts = table.split_with_sizes(rope.sections, dim=1)
-    return torch.cat([part[positions[axis]] for axis, part in enumerate(parts)], 1)
+    return torch.cat([part[positions[axis]] for axis, part in enumerate(parts)], -1)
 
 
-def _rotate(x: Tensor, rope: Any, positions: Tensor | None) -> Tensor:
-    """x is [N, H, D]."""
-    cos = _angles(rope.cos, rope, positions).to(x.dtype)[:, None]
-    sin = _angles(rope.sin, rope, positions).to(x.dtype)[:, None]
-    half = rope.dim // 2
+def rotate(x: Tensor, rope: Any, positions: Tensor | None = None) -> Tensor:
+    """x is [..., H, D]."""
+    cos = _angles(rope.cos, rope, positions).to(x.dtype).unsqueeze(-2)
+    sin = _angles(rope.sin, rope, positions).to(x.dtype).unsqueeze(-2)
+    if rope.inverse:
+        sin = -sin
+
+    def members(row: Tensor, start: int = 0) -> Pair:
+        stop, middle = start + rope.dim, start + rope.dim // 2
+        if row.shape[-1] < rope.dim:  # A table of one entry a pair.
+            return row, row
+        if rope.pairing == "neox":
+            return row[..., start:middle], row[..., middle:stop]
+        return row[..., start:stop:2], row[..., start + 1 : stop : 2]
+
+    (a, b), (cos_a, cos_b), (sin_a, sin_b) = members(x, rope.offset), members(cos), members(sin)
+    parts = [a * cos_a - b * sin_a, b * cos_b + a * sin_b]
     if rope.pairing == "interleaved":
-        a, b = x[..., 0::2], x[..., 1::2]
-        return torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)
-    a, b = x[..., :half], x[..., half : rope.dim]
-    # The last half of a table of one entry a pair is all of it.
-    first = a * cos[..., :half] - b * sin[..., :half]
-    second = b * cos[..., -half:] + a * sin[..., -half:]
-    return torch.cat([first, second, x[..., rope.dim :]], -1)
+        parts = [torch.stack(parts, -1).flatten(-2)]
+    if rope.dim < x.shape[-1]:
+        parts = [x[..., : rope.offset], *parts, x[..., rope.offset + rope.dim :]]
+    return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
-def apply_rope(q: Tensor, k: Tensor, rope: Any, positions: Tensor) -> Pair:
-    return _rotate(q, rope, positions), _rotate(k, rope, positions)
+def apply_rope(q: Tensor, k: Tensor, rope: Any, positions: Tensor | None = None) -> Pair:
+    return rotate(q, rope, positions), rotate(k, rope, positions)
 
 
 def qk_norm_rope(
@@ -94,9 +127,10 @@ def qk_norm_rope(
     return apply_rope(rms_norm(q, q_weight, eps=eps), rms_norm(k, k_weight, eps=eps), *rotation)
 
 
-def store(rows: Tensor, cache: Tensor, slots: Tensor, scale: float | None = None) -> None:
+def store(rows: Tensor, cache: Tensor, slots: Tensor, scale: Any = None) -> None:
     if scale is not None:
-        rows = (rows.float() / scale).clamp_(-_E4M3_MAX, _E4M3_MAX).to(E4M3)
+        divisor = scale[:, None] if isinstance(scale, Tensor) else scale
+        rows = saturate(rows.float() / divisor, cache.dtype)
     cache[slots // cache.shape[1], slots % cache.shape[1]] = rows
 
 
@@ -132,7 +166,7 @@ def mla_norm_rope_cache(
     *,
     eps: float,
 ) -> None:
-    parts = [rms_norm(latent, weight, eps=eps), _rotate(k_rope, rope, positions)]
+    parts = [rms_norm(latent, weight, eps=eps), rotate(k_rope, rope, positions)]
     store(torch.cat(parts, -1), cache, slots)
 
 
@@ -155,19 +189,23 @@ def _to_e2m1(values: Tensor) -> Tensor:
 
 
 def quantize(x: Tensor, quant: Quant, *, scale: float = 1.0) -> Pair:
+    """With scales that it computes, in the plain layout."""
     coding = coding_of(quant)
-    groups = x.float().reshape(*x.shape[:-1], -1, coding.group)
-    largest = _E2M1_MAX if coding.per_byte == 2 else _E4M3_MAX
-    stored = divisors = groups.abs().amax(-1).clamp_(min=quant.amax_floor) / (largest * scale)
+    groups = x.float().unflatten(-1, (-1, coding.group or x.shape[-1]))
+    amax = groups.abs().amax(-1).clamp_(min=quant.amax_floor)
+    stored = divisors = amax / (coding.largest * scale)
     if quant.format == "nvfp4":
         stored = stored.to(E4M3)
         divisors = stored.float() * scale
-    elif quant.pow2 or quant.format != "e4m3":
+    elif quant.pow2 or coding.scale_type == torch.uint8:
         exponents = _next_exponent(stored)
         divisors = _power_of_two(exponents)
         stored = divisors if quant.pow2 else exponents.to(torch.uint8)
     scaled = groups / divisors[..., None]
-    return (_to_e2m1(scaled) if coding.per_byte == 2 else scaled.to(E4M3)).flatten(-2), stored
+    if coding.per_byte == 2:
+        return _to_e2m1(scaled).flatten(-2), stored
+    codes = scaled.round_() if quant.format == "int8" else scaled
+    return codes.to(coding.code_type).flatten(-2), stored
 
 
 def dequantize(codes: Tensor, scales: Tensor, quant: Quant, *, dtype: torch.dtype) -> Tensor:

@@ -8,18 +8,35 @@ import torch
 from torch import Tensor
 
 import mortar
+from mortar import _kinds, _table
 
 Arguments = dict[str, Any]
 Change = Callable[[str, Tensor], Tensor]
 
-WEIGHTS = ("weight", "bias", "q_weight", "k_weight", "k_bias")
+
+def _names(test: Callable[[Any], bool], kinds: Any = _kinds.Tensor) -> tuple[str, ...]:
+    """Of the arguments, in any operator, that pass the test."""
+    leaves = (each for row in _table.OPERATORS.values() for each in row.leaves)
+    passed = (each for each in leaves if isinstance(each, kinds) and test(each))
+    return tuple(dict.fromkeys(e.name for e in passed if not getattr(e, "returned", False)))
+
+
+WEIGHTS = _names(lambda each: each.holds in ("weights", "biases"))
 TABLES = ("rope.cos", "rope.sin")
-CACHES = ("cache", "k_cache", "v_cache")
-INDICES = ("positions", "slots", "counts", "block_table", "cumulative_lengths")
-ACTIVATIONS = ("x", "residual", "gate", "up", "q", "k", "v", "latent", "k_rope", "head_weights")
-OUTPUTS = ("out", "k_out", "residual_out")
+CACHES = _names(lambda each: each.holds.endswith("cache"))
+INDICES = _names(lambda each: each.types == _kinds.INTEGERS)
+ACTIVATIONS = _names(lambda each: each.holds == "values" and not each.written)
+OUTPUTS = ("out", *_names(lambda each: each.holds == "values" and each.written))
+_PER_TOKEN = _names(
+    lambda each: each.shape.split()[0] in ("N", "S?", "..."), _kinds.Tensor | _kinds.NumberOrTensor
+)
 # Those whose last axis runs along a row.
 ROWS = (*ACTIVATIONS, *OUTPUTS, *WEIGHTS, *CACHES)
+
+# FlashMLA's slot: codes, their four scales, then the rotated values.
+FLASH_MLA_BYTES = [512, 16, 128]
+# A small positive number in every type.
+UNTOUCHED_BYTE = 0x38
 
 _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -117,15 +134,17 @@ def pack(tensors: Sequence[Tensor], padding: int = 0) -> list[Tensor]:
 
 
 def untouched(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """An output or a cache before a call. Its bytes are a small positive number in every type."""
+    """An output or a cache before a call."""
     *outer, width = shape
-    return torch.full((*outer, width * dtype.itemsize), 0x38, dtype=torch.uint8).view(dtype)
+    return torch.full((*outer, width * dtype.itemsize), UNTOUCHED_BYTE, dtype=torch.uint8).view(
+        dtype
+    )
 
 
 def _follows_tokens(arguments: Arguments, path: str) -> bool:
     if path in TABLES:
         return arguments.get("positions") is None
-    return owner(path) in (*ACTIVATIONS, *OUTPUTS, "codes", "scales", "slots", "counts")
+    return owner(path) in ("out", *_PER_TOKEN)
 
 
 def token_count(arguments: Arguments) -> int:

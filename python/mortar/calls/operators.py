@@ -1,0 +1,69 @@
+"""An operator as Python calls it: its row of the table, joined to its function's signature."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import mortar
+from mortar import Rounding, _kinds, _table
+from mortar.calls.arguments import Arguments
+
+
+class Operator:
+    def __init__(self, row: _kinds.Operator) -> None:
+        self.row, self.name, self.flags = row, row.name, Rounding(row.rounding)
+        self.function: Callable[..., Any] = getattr(mortar, row.name)
+        self.parameters = dict(inspect.signature(self.function).parameters)
+        declared = {each.name: each for each in _kinds.walk(row.arguments)}
+        # The table's entry for each parameter that is an input or an option.
+        self.arguments = {
+            name: declared[name]
+            for name in self.parameters
+            if name not in ("out", "dtype", "rounding")
+        }
+        self.results = tuple(
+            "y" if each.name == "out" else each.name.removesuffix("_out") for each in row.results
+        )
+        # What it can be asked about: its arguments' names, contents, axes and types.
+        self.words = set(self.arguments).union(
+            *({each.holds, *each.shape.split(), *each.types} for each in row.tensors)
+        )
+        self.width = row.sizes["D"]
+        self.gathers = "block_table" in self.words and "slots" not in self.words
+        # An output may be the small difference of large terms.
+        self.cancels = bool({"rope", "biases"} & self.words)
+        # Every combination of its flags.
+        self.roundings = [Rounding(n) for n in range(row.rounding + 1) if not n & ~row.rounding]
+
+    def ordinarily_has(self, argument: _kinds.Tensor | _kinds.Bundle) -> bool:
+        """Optional inputs are usually given, and optional options and outputs are not."""
+        return not argument.optional or argument in _kinds.walk(self.row.inputs)
+
+    def optional(self, arguments: Arguments) -> list[str]:
+        """The arguments that a call could leave out."""
+        empty = inspect.Parameter.empty
+        return [name for name in arguments if self.parameters[name].default is not empty]
+
+    def written(self, arguments: Arguments) -> Arguments:
+        """The arguments that a call may write to."""
+        names = ["out", *(each.name for each in self.row.tensors if each.written)]
+        if "residual_out" not in arguments:
+            names.append("residual")
+        return {name: value for name, value in arguments.items() if name in names}
+
+    def spell(self, arguments: Arguments) -> tuple[list[Any], Arguments]:
+        """The call as one would write it: by position where possible, and with no default."""
+        positional: list[Any] = []
+        keywords: Arguments = {}
+        for index, (name, parameter) in enumerate(self.parameters.items()):
+            value, default = arguments.get(name, parameter.default), parameter.default
+            if value is default or (isinstance(value, int | float | str) and value == default):
+                continue
+            if parameter.kind is parameter.KEYWORD_ONLY or index != len(positional):
+                keywords[name] = value
+            else:
+                positional.append(value)
+        return positional, keywords
+
+
+OPERATORS = {name: Operator(row) for name, row in _table.OPERATORS.items()}
