@@ -229,7 +229,7 @@ def output_like(model: Tensor, name: str = "out", **changes: Any) -> Tensor:
     """An output with the shape and type of `model`, which it may be."""
     follows = model.name if model.optional else ""
     same = output(name, model.shape, (model.name,), may_alias=(model.name,), follows=follows)
-    return replace(same, **{"optional": model.optional} | changes)
+    return replace(replace(same, optional=model.optional), **changes)
 
 
 def options(cpp: str, *fields: Argument) -> Arguments:

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "flat/operators.hpp"
 #include "reference/formulas.hpp"
 #include "reference/numbers.hpp"
 #include "support/customs.hpp"
@@ -18,8 +19,6 @@ using reference::round_to;
 using reference::unit_at;
 
 constexpr std::array kHalfTypes = {DType::f16, DType::bf16};
-constexpr std::array kActivations = {Activation::silu, Activation::gelu, Activation::gelu_tanh,
-                                     Activation::relu2};
 constexpr std::array kRoundings = {Rounding::once,   Rounding::norm,     Rounding::rope,
                                    Rounding::gate,   Rounding::residual, Rounding::handoff,
                                    Rounding::staged, Rounding::eager};
@@ -134,7 +133,7 @@ bool is_within_activation_bound(Activation activation, DType dtype, double g, do
 }
 
 TEST(Activations, MeetTheirBoundForAll65536Gates) {
-  for (const Activation activation : kActivations) {
+  for (const auto& [name, activation] : flat::kActivationNames) {
     for (const DType dtype : kHalfTypes) {
       Case test({.op = Op::gated_activation,
                  .dtype = dtype,
@@ -156,7 +155,7 @@ TEST(Activations, MeetTheirBoundForAll65536Gates) {
 }
 
 TEST(Activations, MeetTheirBoundInF32) {
-  for (const Activation activation : kActivations) {
+  for (const auto& [name, activation] : flat::kActivationNames) {
     Case test({.op = Op::gated_activation,
                .dtype = DType::f32,
                .tokens = 128,

@@ -129,7 +129,7 @@ class _Recorder(TorchDispatchMode):
     """Appends mortar's flat calls to a program, and does not make them."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._program = program
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

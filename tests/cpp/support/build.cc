@@ -160,7 +160,8 @@ class Builder {
       case Content::block_table:
         return fill_block_table(view, random);
       case Content::cumulative_lengths:
-        return generate(view, [lengths = sequence_lengths(r_)](int64_t i) {
+        return generate(view, [&](int64_t i) {
+          const Shape lengths = sequence_lengths(r_);
           return std::accumulate(lengths.begin(), lengths.begin() + i, int64_t{0});
         });
       default:
