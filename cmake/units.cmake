@@ -6,8 +6,9 @@ set(MORTAR_UNITS
   "norm RmsNormPlan LayerNormPlan"
   "norm RmsNormQuantizePlan LayerNormQuantizePlan"
   "gate GatePlan GateQuantizePlan"
+  "qk RopePlan"
   "qk QkPlan"
-  "kv_cache KvWritePlan GatherPlan"
-  "mla MlaPlan"
-  "indexer IndexerPlan IndexerWritePlan IndexerGatherPlan"
+  "caches KvWritePlan GatherPlan FlashMlaGatherPlan IndexerWritePlan IndexerGatherPlan"
+  "mla MlaPlan FlashMlaPlan"
+  "indexer IndexerPlan"
   CACHE INTERNAL "")

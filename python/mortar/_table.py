@@ -137,7 +137,8 @@ QK_OPTIONS = options("QkNormOptions", EPS, WEIGHT_OFFSET, ROUNDING)
 HEAD = {"D": 128}
 
 add(Operator(
-    name="apply_rope", family="rope", fusion="qk", plans=("QkPlan",), rounding=ROPE, sizes=HEAD,
+    name="apply_rope", family="rope", fusion="qk", plans=("RopePlan",), unit="plain",
+    rounding=ROPE, sizes=HEAD,
     inputs=(Q, K, *rope(Q, "S? N")),
     options=options("RopeOptions", ROUNDING),
     outputs=(output_like(Q, "q_out"), output_like(K, "k_out")),
@@ -158,7 +159,7 @@ V = Tensor("v", "N H Dv", ("k",))
 HEADS = {"D": 128, "Dv": 128}
 
 add(Operator(
-    name="write_kv_cache", family="kv_cache", fusion="kv_cache", plans=("KvWritePlan",),
+    name="write_kv_cache", family="kv_cache", fusion="caches", plans=("KvWritePlan",),
     sizes=HEADS,
     inputs=(replace(K, types=FLOATS), V, KV_CACHE, SLOTS),
 ))
@@ -170,8 +171,8 @@ add(Operator(
     outputs=(output_like(Q), output_like(K, "k_out", optional=True, returned=False)),
 ))
 add(Operator(
-    name="gather_kv_cache", family="kv_cache", fusion="kv_cache", plans=("GatherPlan",),
-    sizes=HEAD,
+    name="gather_kv_cache", family="kv_cache", fusion="caches",
+    plans=("GatherPlan", "FlashMlaGatherPlan"), sizes=HEAD,
     # A u8 cache is FlashMLA's: 656 bytes a slot, for D = 576.
     inputs=(Tensor("cache", "blocks B H? D", ("out", *FP8, "u8"), "cache"), SEQUENCES),
     options=(NumberOrTensor("scale", "H?"),),
@@ -183,8 +184,8 @@ add(Operator(
 K_ROPE = Tensor("k_rope", "N 1? Dv", ("latent",))
 
 add(Operator(
-    name="mla_norm_rope_cache", family="deepseek", fusion="mla", plans=("MlaPlan",),
-    rounding=NORM | ROPE | HANDOFF, sizes={"D": 512, "Dv": 64},
+    name="mla_norm_rope_cache", family="deepseek", fusion="mla",
+    plans=("MlaPlan", "FlashMlaPlan"), rounding=NORM | ROPE | HANDOFF, sizes={"D": 512, "Dv": 64},
     inputs=(
         Tensor("latent", "N 1? D"), K_ROPE, weight("weight"), *rope(K_ROPE, optional=True),
         Tensor("cache", "blocks B 1? D+Dv", ("latent", *FP8, "u8"), "cache", written=True), SLOTS,
@@ -221,13 +222,13 @@ add(Operator(
     ),
 ))
 add(Operator(
-    name="write_indexer_cache", family="deepseek", fusion="indexer", plans=("IndexerWritePlan",),
+    name="write_indexer_cache", family="deepseek", fusion="caches", plans=("IndexerWritePlan",),
     sizes=HEAD,
     inputs=(Tensor("k", "N D"), INDEXER_CACHE, SLOTS),
     options=(INDEXER_FORMAT,),
 ))
 add(Operator(
-    name="gather_indexer_cache", family="deepseek", fusion="indexer",
+    name="gather_indexer_cache", family="deepseek", fusion="caches",
     plans=("IndexerGatherPlan",), sizes=HEAD,
     inputs=(replace(INDEXER_CACHE, written=False), SEQUENCES),
     options=(INDEXER_FORMAT.without("pow2", "padded"),),

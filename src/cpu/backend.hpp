@@ -20,8 +20,8 @@ namespace mortar::MORTAR_BACKEND {
 
 template <class Plan>
 void run_task(const Plan& plan, const cpu::Task& task) {
-  Team team(plan.grid, task);
-  run(team, AnyFloat{plan.grid.dtype}, plan);
+  CpuTeam<Plan::kSpan> team(plan.grid, task);
+  run(team, Precision<AnyFloat>{{plan.grid.dtype}, plan.rounding}, plan);
 }
 
 #else
@@ -32,8 +32,8 @@ template <class Plan, class Type>
 #endif
 [[gnu::noinline]] void
 run_as(Type type, const Plan& plan, const cpu::Task& task) {
-  Team team(plan.grid, task);
-  run(team, type, plan);
+  CpuTeam<Plan::kSpan> team(plan.grid, task);
+  run(team, Precision<Type>{type, plan.rounding}, plan);
   if (task.stream) finish_streaming();
 }
 

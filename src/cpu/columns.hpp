@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "kernels/core/access.hpp"
+#include "kernels/core/rows.hpp"
 
 namespace mortar::MORTAR_BACKEND {
 
@@ -34,6 +34,21 @@ void for_each_column(int row, int begin, int end, const Body& body) {
   int column = begin;
   for (; column + kLanes<Run> <= end; column += kLanes<Run>) body(At<Run, Whole>{row, column, {}});
   finish_row(row, column, end, body);
+}
+
+/// Prefetches `ahead` bytes past what it reads.
+inline void copy_bytes(Byte* to, const Byte* from, int64_t bytes, int64_t ahead, bool stream) {
+  constexpr int kStep = kLanes<Run> * F32::kSize;
+  int64_t done = 0;
+  for (; kVectorLanes > 1 && done + kStep <= bytes; done += kStep) {
+    for (int line = 0; line < kStep; line += kCacheLine) prefetch(from + done + ahead + line);
+    store(load<Run>(F32{}, from + done, Whole{}), F32{}, to + done, Whole{}, stream);
+  }
+  for (; kVectorLanes > 1 && done + kStep / 4 <= bytes; done += kStep / 4) {
+    prefetch(from + done + ahead);
+    store(load<Float>(F32{}, from + done, Whole{}), F32{}, to + done, Whole{}, stream);
+  }
+  if (done < bytes) __builtin_memcpy(to + done, from + done, bytes - done);
 }
 
 }  // namespace mortar::MORTAR_BACKEND

@@ -36,10 +36,10 @@ void run_grid(const Grid& grid, Kernel kernel, const void* plan, const Context& 
   for (const Part& part : grid.parts) elements += part.rows * part.width;
   const int64_t bytes = elements * grid.batches * grid.tokens * grid.traffic;
   const int64_t tasks = count_tasks(bytes * grid.effort, grid.rows(), context);
-  const Workspace workspace(tasks, scratch_floats(grid.widest()));
 
   static const CacheSizes kCaches = find_cache_sizes();
-  Task whole{.end = grid.rows()};
+  Task whole{.end = grid.rows(), .scratch_floats = scratch_floats(grid.widest())};
+  const Workspace workspace(tasks, whole.scratch_floats);
   whole.cached_bytes = kCaches.own * tasks;
   whole.prefetch = bytes > whole.cached_bytes;
   whole.stream = bytes > kCaches.shared;

@@ -29,7 +29,16 @@ inline Word packed_in_blocks(Quad x) {
   return Word::Raw{_mm256_packus_epi16(pack(bits(x.low)), pack(bits(x.high)))};
 }
 
+inline bool has_nan(Pair<Float> x) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(x.low.raw.raw, x.high.raw.raw, _CMP_UNORD_Q)) != 0;
+}
+
 #else
+
+/// Or infinities of both signs.
+inline bool has_nan(Pair<Float> x) {
+  return !hn::AllFalse(FloatTag{}, hn::IsNaN((x.low + x.high).raw));
+}
 
 inline HalfPair top_halves(Pair<Word> x) {
   const HalfPairTag tag;
@@ -47,21 +56,28 @@ inline Word packed_in_blocks(Quad x) {
 
 #endif
 
+inline bool has_nan(Quad x) {
+  return has_nan(Pair<Float>{x.low.low + x.low.high, x.high.low + x.high.high});
+}
+
 /// As bf16_on_top, with one test for NaNs in place of one a vector.
-inline Pair<Pair<Word>> all_on_top(Quad x) {
-  Float sum = (x.low.low + x.low.high) + (x.high.low + x.high.high);
-  if (HWY_UNLIKELY(!hn::AllFalse(FloatTag{}, hn::IsNaN(sum.raw)))) x = with_plain_nans(x);
+template <class V>
+auto all_on_top(Pair<V> x) {
+  if (HWY_UNLIKELY(has_nan(x))) x = with_plain_nans(x);
   return bf16_number_on_top(x);
 }
 
 inline hn::Vec<HalfTag> to_bf16(Float x) { return top_halves(bf16_on_top(x)); }
-inline HalfPair to_bf16(Pair<Float> x) { return top_halves(bf16_on_top(x)); }
+inline HalfPair to_bf16(Pair<Float> x) { return top_halves(all_on_top(x)); }
 
 inline Pair<HalfPair> to_bf16(Quad x) {
   auto [low, high] = all_on_top(x);
   return {top_halves(low), top_halves(high)};
 }
 
+inline Pair<Float> rounded(BF16 /*type*/, Pair<Float> x) {
+  return from_bits(all_on_top(x) & 0xFFFF0000U);
+}
 inline Quad rounded(BF16 /*type*/, Quad x) { return from_bits(all_on_top(x) & 0xFFFF0000U); }
 
 }  // namespace mortar::MORTAR_BACKEND

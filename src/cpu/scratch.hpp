@@ -30,41 +30,44 @@ struct Held {
 /// Hands out scratch memory. A copy starts where this one stands, so an inner scope frees its own.
 class Arena {
  public:
-  explicit Arena(float* memory) : next_(memory) {}
+  explicit Arena(const cpu::Task& task) : next_(task.scratch), end_(next_ + task.scratch_floats) {}
 
-  /// Evaluates an expression that is the same for every row, once.
-  template <class Values>
-  Held hold_columns(int width, const Values& values) {
-    Held held{take(1, width).first, 0};
-    for_each_column(0, 0, width,
-                    [&](auto at) { store(values(at), F32{}, held.address(at), Whole{}); });
-    return held;
-  }
-
-  /// The same for a parameter. `as_f32` is where those very values lie already, or null.
+  /// Evaluates a weight once. `as_f32` is where those very values lie already, or null.
   template <class Values>
   TileRows<F32> hold_parameter(int width, const Values& values, Byte* as_f32) {
     const bool aligned = reinterpret_cast<uintptr_t>(as_f32) % kCacheLine == 0;
-    if (as_f32 != nullptr && aligned) return {{}, as_f32};
-    return {{}, reinterpret_cast<Byte*>(hold_columns(width, values).first)};
+    if (as_f32 != nullptr && aligned) return {{}, {as_f32}};
+    return {{}, {reinterpret_cast<Byte*>(hold_rows(1, width, values).first)}};
   }
 
  protected:
+  template <class Values>
+  Held hold_rows(int rows, int width, const Values& values) {
+    Held held = take(rows, width);
+    for (int row = 0; row < rows; ++row) {
+      for_each_column(row, 0, width,
+                      [&](auto at) { store(values(at), F32{}, held.address(at), Whole{}); });
+    }
+    return held;
+  }
+
   Held take(int rows, int width) {
     Held held{next_, cpu::padded_width(width)};
     next_ += rows * held.stride;
+    if (next_ > end_) __builtin_trap();  // The kernel holds more than cpu::kScratchTiles.
     return held;
   }
 
  private:
   float* next_;
+  float* end_;
 };
 
 /// A value for each row. An array in here would keep every expression that holds one in memory.
-struct Spread {
+struct Broadcast {
   const float* values;
 
-  Spread(Float lanes, float* memory) : values(memory) {
+  Broadcast(Float lanes, float* memory) : values(memory) {
     store(lanes, F32{}, reinterpret_cast<Byte*>(memory), Whole{});
   }
   template <class At>

@@ -18,9 +18,12 @@ inline constexpr int kTileElements = 8192;
 /// Floats of scratch for a row: whole cache lines, and room for a vector that overhangs its end.
 MORTAR_SHARED int64_t padded_width(int64_t width) { return (width + 47) / 16 * 16; }
 
-/// Enough for four rows of weights and tables, two tiles and their statistics.
+/// The most tiles, weights and tables that a kernel may hold at once.
+inline constexpr int kScratchTiles = 6;
+
+/// For those, and for the numbers that belong to each row.
 MORTAR_SHARED int64_t scratch_floats(int64_t width) {
-  return 6 * padded_width(width) + int64_t{2} * (kTileElements + 48 * kMaxTileRows) + 256;
+  return kScratchTiles * (padded_width(width) + kTileElements + 48 * kMaxTileRows) + 512;
 }
 
 /// One thread's share of a call.
@@ -28,6 +31,7 @@ struct Task {
   int64_t begin = 0;  ///< Rows of the grid.
   int64_t end = 0;
   float* scratch = nullptr;
+  int64_t scratch_floats = 0;
   int64_t cached_bytes = 0;  ///< What the threads' own caches hold.
   int tokens_ahead = 0;      ///< How far to prefetch; 0 where a token is many tiles.
   bool prefetch = false;     ///< The share is too large for the core's own cache.

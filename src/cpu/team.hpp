@@ -9,80 +9,98 @@
 
 namespace mortar::MORTAR_BACKEND {
 
-class Token : public Arena {
- public:
+/// How many rows of this width a tile may have.
+inline int most_rows(int width) {
+  int most = kVectorLanes;
+  while (most > 1 && most * width > cpu::kTileElements) most /= 2;
+  return most;
+}
+
+/// One token's rows from `begin` up to `end`, counted through all parts.
+struct HeadsOfToken : Arena {
+  const Grid& grid;
+  const cpu::Task& task;
   int64_t batch;
   int64_t index;
+  int64_t begin;
+  int64_t end;
+  TokenIndices found;
+  CacheRow upcoming;
 
-  /// The rows from `begin` up to `end`, counted through all parts.
-  Token(const Arena& arena, const Grid& grid, const cpu::Task& task, Division number, int64_t begin,
-        int64_t end)
-      : Arena(arena),
-        batch(number.quotient),
-        index(number.remainder),
-        grid_(grid),
-        task_(task),
-        begin_(begin),
-        end_(end) {}
+  [[nodiscard]] const TokenIndices& indices(int /*row*/ = 0) const { return found; }
+  [[nodiscard]] int64_t number(int /*row*/) const { return index; }
 
-  void keep_rows(int64_t count) { end_ = count < end_ ? count : end_; }
+  template <class Values>
+  Held hold_columns(int width, const Values& values) {
+    return {hold_rows(1, width, values).first, 0};
+  }
 
   template <class Body>
   void for_each_tile(const Body& body) const {
     int64_t part_begin = 0;
     MORTAR_NO_UNROLL
-    for (int part = 0; part_begin < end_; part_begin += grid_.parts[part++].rows) {
-      auto [rows, width] = grid_.parts[part];
-      const int64_t last = end_ - part_begin < rows ? end_ - part_begin : rows;
-      int most = kVectorLanes;
-      while (most > 1 && most * width > cpu::kTileElements) most /= 2;
-      for (int64_t row = begin_ > part_begin ? begin_ - part_begin : 0; row < last; row += most) {
-        const int count = last - row < most ? static_cast<int>(last - row) : most;
-        Tile tile({batch, index, row, part, width}, count, *this, task_);
+    for (int part = 0; part_begin < end; part_begin += grid.parts[part++].rows) {
+      auto [rows, width] = grid.parts[part];
+      const int64_t last = smaller(end - part_begin, rows);
+      const int64_t most = most_rows(width);
+      for (int64_t row = begin > part_begin ? begin - part_begin : 0; row < last; row += most) {
+        CpuTile<Span::heads> tile({batch, index, row, part, width}, smaller(last - row, most),
+                                  {found.slot, nullptr, upcoming}, *this, task);
         body(tile);
       }
     }
   }
-
- private:
-  const Grid& grid_;
-  const cpu::Task& task_;
-  int64_t begin_;
-  int64_t end_;
 };
 
-class Team : public Arena {
- public:
-  /// Whether the usual kind of call deserves a copy of the kernel with no branches for the others.
-  static constexpr bool kSpecialises = kVectorLanes > 1;
+/// `count` tokens that follow each other, and that all have slots.
+template <Span kSpan>
+struct TokenRun : Arena {
+  const Grid& grid;
+  const cpu::Task& task;
+  static constexpr int64_t batch = 0;  // NOLINT(readability-identifier-naming)
+  int64_t index;
+  int count;
+  TileSlots slots;
 
-  Team(const Grid& grid, const cpu::Task& task) : Arena(task.scratch), grid_(grid), task_(task) {}
+  [[nodiscard]] const TokenIndices& indices(int row) const { return slots.each[row]; }
+  [[nodiscard]] int64_t number(int row) const { return index + row; }
 
-  /// Indices were checked before the launch.
-  static auto reporter() {
-    return [](IndexArgument /*argument*/, int64_t /*value*/, int64_t /*end*/) {};
+  template <class Values>
+  Held hold_columns(int width, const Values& values) {
+    return hold_rows(count, width, values);
   }
 
   template <class Body>
-  void for_each_token(const Body& body) const {
-    const int64_t rows = grid_.rows_per_token();
-    int64_t first = 0;
-    Division number{0, 0};
-    if (task_.begin > 0) {  // Small calls are spared the divisions.
-      first = task_.begin / rows;
-      number = {first / grid_.tokens, first % grid_.tokens};
+  void for_each_tile(const Body& body) const {
+    MORTAR_NO_UNROLL
+    for (int part = 0; part < kMaxParts; ++part) {
+      for (int64_t head = 0; head < grid.parts[part].rows; ++head) {
+        CpuTile<kSpan> tile({0, index, head, part, grid.parts[part].width}, count, slots, *this,
+                            task);
+        body(tile);
+      }
     }
-    for (int64_t begin = first * rows; begin < task_.end; begin += rows) {
-      Token token(*this, grid_, task_, number, task_.begin - begin, rows);
-      token.keep_rows(task_.end - begin);
-      body(token);
-      if (++number.remainder == grid_.tokens) number = {number.quotient + 1, 0};
+  }
+};
+
+template <Span kSpan>
+class CpuTeam : public Arena {
+ public:
+  CpuTeam(const Grid& grid, const cpu::Task& task) : Arena(task), grid_(grid), task_(task) {}
+
+  /// Indices were checked before the launch, so nothing is reported.
+  template <class LookUp, class Body>
+  void for_each_token(const LookUp& look_up, const Body& body) const {
+    if constexpr (kSpan == Span::heads) {
+      walk_heads(look_up, body);
+    } else {
+      walk_runs(look_up, body);
     }
   }
 
   template <class Body>
   void for_each_tile(const Body& body) const {
-    for_each_token([&](const Token& token) { token.for_each_tile(body); });
+    for_each_token(NoIndices{}, [&](const auto& token) { token.for_each_tile(body); });
   }
 
   /// A little work that belongs to no row. The first thread does it all.
@@ -93,6 +111,84 @@ class Team : public Arena {
   }
 
  private:
+  template <class LookUp>
+  [[nodiscard]] bool writes_far(const LookUp& look_up) const {
+    if constexpr (requires { look_up.slots; })
+      return look_up.slots.cache_bytes > task_.cached_bytes;
+    return false;
+  }
+
+  template <class LookUp>
+  [[nodiscard]] CacheRow upcoming_slot(const LookUp& look_up, int64_t token) const {
+    constexpr int kTokensAhead = 2;
+    if constexpr (requires { look_up.slots; }) {
+      if (writes_far(look_up))
+        return SlotsAlone{look_up.slots}(0, token + kTokensAhead, DoNothing{}).slot;
+    }
+    return {};
+  }
+
+  template <class LookUp, class Body>
+  void walk_heads(const LookUp& look_up, const Body& body) const {
+    const int64_t rows = grid_.rows_per_token();
+    int64_t first = 0;
+    int64_t batch = 0;
+    int64_t index = 0;
+    if (task_.begin > 0) {  // Small calls are spared the divisions.
+      first = task_.begin / rows;
+      batch = first / grid_.tokens;
+      index = first % grid_.tokens;
+    }
+    for (int64_t begin = first * rows; begin < task_.end; begin += rows) {
+      TokenIndices found = look_up(batch, index, DoNothing{});
+      const int64_t end = smaller(smaller(rows, task_.end - begin), found.valid_rows);
+      HeadsOfToken token{*this, grid_, task_,
+                         batch, index, task_.begin - begin,
+                         end,   found, upcoming_slot(look_up, index)};
+      body(token);
+      if (++index == grid_.tokens) ++batch, index = 0;
+    }
+  }
+
+  /// A token belongs to the task that has its first row.
+  template <class LookUp, class Body>
+  void walk_runs(const LookUp& look_up, const Body& body) const {
+    const int64_t rows = grid_.rows_per_token();
+    auto token_from = [&](int64_t row) { return row == 0 ? 0 : (row + rows - 1) / rows; };
+    const int64_t end = task_.end == grid_.rows() ? grid_.tokens : token_from(task_.end);
+    const int64_t most = most_rows(grid_.widest());
+    for (int64_t index = token_from(task_.begin); index < end;) {
+      TileSlots slots{.far = writes_far(look_up)};
+      int64_t count = 0;
+      int64_t passed_over = 0;
+      if constexpr (kSpan == Span::block) {
+        const TokenIndices found = look_up(0, index, DoNothing{});
+        slots.first = found.slot;
+        (found.slot ? count : passed_over) = smaller(found.run, end - index);
+        visit_run(index, count, slots, body);
+      } else {
+        union Uninitialized {
+          Uninitialized() {}  // NOLINT(modernize-use-equals-default)
+          TokenIndices each[kVectorLanes];
+        } found;
+        for (; count < smaller(most, end - index); ++count) {
+          found.each[count] = look_up(0, index + count, DoNothing{});
+          if (!found.each[count].slot) break;
+        }
+        passed_over = count == 0 ? 1 : 0;
+        slots.each = found.each;
+        visit_run(index, count, slots, body);
+      }
+      index += count + passed_over;
+    }
+  }
+
+  template <class Body>
+  void visit_run(int64_t index, int count, const TileSlots& slots, const Body& body) const {
+    TokenRun<kSpan> run{*this, grid_, task_, index, count, slots};
+    if (count > 0) body(run);
+  }
+
   const Grid& grid_;
   const cpu::Task& task_;
 };

@@ -1,66 +1,246 @@
-// A few rows that one thread works on together. Values that belong to a row or a group, such as
-// 1 / rms, are computed for a vector of them at once.
+// A few rows that one thread works on together: where they lie, the loops over them, and what
+// those loops prefetch.
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
-#include "cpu/scratch.hpp"
+#include "cpu/reductions.hpp"
 #include "plan/lookup.hpp"
 
 namespace mortar::MORTAR_BACKEND {
 
-inline constexpr int kSumPacks = kSumLanes / kLanes<Pack>;
+/// Where rows start that lie anywhere.
+struct Listed {
+  Byte* const* starts;
 
-/// Folds every kCount neighbouring lanes of `vectors` to one, neighbours first. Only the first
-/// `filled` vectors are read, and the lanes that the others would give are unspecified.
-template <int kCount, class Combine>
-Float fold_lanes(const Float* vectors, int filled, const Combine& combine) {
-  if constexpr (kCount == 1) {
-    return vectors[0];
-  } else {
-    constexpr int kHalf = kCount / 2;
-    Float first = fold_lanes<kHalf>(vectors, filled, combine);
-    Float second =
-        filled > kHalf ? fold_lanes<kHalf>(vectors + kHalf, filled - kHalf, combine) : first;
-    return combine(evens(first, second), odds(first, second));
+  explicit operator bool() const { return true; }
+  Byte* operator()(int row) const { return starts[row]; }
+};
+
+/// The rows of an input that the next tile will read.
+struct Upcoming {
+  Strided start;
+  int element_size = 0;  ///< 0 for none.
+
+  template <class At>
+  void prefetch_at(At at) const {
+    const Byte* from = start(at.row) + int64_t{at.column} * element_size;
+    const int bytes = kLanes<typename At::Floats> * element_size;
+    for (int line = 0; line < bytes; line += kCacheLine) prefetch(from + line);
   }
-}
+};
 
-inline constexpr auto kLarger = [](Float a, Float b) { return from_bits(max(bits(a), bits(b))); };
+/// The slots of a tile's tokens.
+struct TileSlots {
+  CacheRow first;
+  const TokenIndices* each = nullptr;  ///< For Span::tokens.
+  CacheRow upcoming;                   ///< That of a token soon to come, if it is worth a prefetch.
+  bool far = false;                    ///< The cache is too large for the core's own.
+};
 
-template <class V>
-Float largest_of(V magnitudes) {
-  if constexpr (kIsPair<V>) {
-    return kLarger(largest_of(magnitudes.low), largest_of(magnitudes.high));
-  } else {
-    return magnitudes;
-  }
-}
-
-class Tile : public Place, Arena {
+template <Span kSpan>
+class CpuTile : public Reductions, Arena {
  public:
-  static constexpr bool kHoldsInRegisters = false;
+  CpuTile(const Place& place, int rows, const TileSlots& slots, const Arena& arena,
+          const cpu::Task& task)
+      : Reductions(place, rows), Arena(arena), slots_(slots), task_(task) {}
 
-  Tile(const Place& place, int rows, const Arena& arena, const cpu::Task& task)
-      : Place(place), Arena(arena), rows_(rows), task_(task) {}
+  [[nodiscard]] int64_t head(int row) const { return first_row + (kSpan == Span::heads ? row : 0); }
+  [[nodiscard]] bool has_slot() const { return kSpan != Span::heads || slots_.first; }
 
-  [[nodiscard]] bool streams() const { return task_.stream; }
-  [[nodiscard]] int64_t ahead(const Rows& rows) const {
-    if (!task_.prefetch) return 0;
-    return task_.tokens_ahead > 0 ? task_.tokens_ahead * rows.token_stride
-                                  : rows_ * rows.row_stride;
+  template <class Type>
+  TileRows<Type> rows(Type type, const Rows& tensor) const {
+    if (!tensor) return {type};
+    const Strided start{tensor.data + tensor.offset(batch, token, first_row), stride_of(tensor)};
+    const bool by_token = kSpan == Span::heads && task_.tokens_ahead > 0;
+    const int64_t ahead =
+        by_token ? task_.tokens_ahead * tensor.token_stride : rows_ * start.stride;
+    return {type, start, task_.prefetch ? ahead : 0, streams(tensor)};
   }
+
+  /// `tile_gap` bytes lie after every 16 rows of a block.
+  template <class Type>
+  auto slot_rows(Type type, const Rows& cache, int64_t tile_gap = 0) {
+    auto start_of = [&](CacheRow slot) {
+      return cache.data + cache.offset(slot.block, slot.row, first_row) +
+             (slot.row >> 4) * tile_gap;
+    };
+    if constexpr (kSpan == Span::tokens) {
+      using Address [[gnu::may_alias]] = Byte*;
+      auto* starts = reinterpret_cast<Address*>(take(1, 2 * kVectorLanes).first);
+      for (int row = 0; row < rows_; ++row) starts[row] = start_of(slots_.each[row].slot);
+      return TileRows<Type, Listed>{type, {starts}, 0, streams(cache)};
+    } else {
+      if (!cache || !has_slot()) return TileRows<Type>{type};
+      return TileRows<Type>{type, {start_of(slots_.first), stride_of(cache)}, 0, streams(cache)};
+    }
+  }
+
+  /// Also asks for slots that are still to be written, which no processor could guess.
+  template <class Type>
+  auto slot_rows_to_write(Type type, const Rows& cache, int64_t tile_gap = 0) {
+    auto found = slot_rows(type, cache, tile_gap);
+    const bool listed = kSpan == Span::tokens;
+    if (!(listed ? slots_.far : slots_.upcoming && cache) || streams(cache) || tile_gap != 0)
+      return found;
+    const int bytes = width * size_of(cache.dtype);
+    for (int row = 0; row < rows_; ++row) {
+      const Byte* first =
+          listed ? found.start(row)
+                 : cache.data + cache.offset(slots_.upcoming.block, slots_.upcoming.row, head(row));
+      for (int line = 0; line < bytes; line += kCacheLine) prefetch(first + line);
+    }
+    return found;
+  }
+
+  /// Loading again from the first-level cache costs less than keeping a copy. The next tile's rows
+  /// are prefetched by the loops that store, so that memory is read and written at the same time.
+  template <class Input>
+  Input read(const Input& input) {
+    older_ = newer_;
+    newer_ = {{input.start.first + input.ahead, input.start.stride}, size_in_bytes(input.type)};
+    return input;
+  }
+
+  template <class Input>
+  Input read_anywhere(const Input& input, int /*columns*/ = 0) {
+    return read(input);
+  }
+
+  template <class Values>
+  Held hold(const Values& values) {
+    Held held = take(rows_, width);
+    first_pass([&](auto at) { store(values(at), F32{}, held.address(at), Whole{}); });
+    return held;
+  }
+
+  static Held hold(const Held& held) { return held; }
+
+  template <class Fill>
+  Held collect(const Fill& fill) {
+    Held held = take(rows_, width);
+    fill(held);
+    older_ = newer_ = {};
+    return held;
+  }
+
+  /// Writes `values` to `out`, and calls `then(h, pending)`. h gives them again, as they were
+  /// written if `as_written`. Nothing is left pending here.
+  template <class Values, class Type, class Then>
+  void write_and_hold(const Values& values, TileRows<Type> out, bool as_written, const Then& then) {
+    if (std::is_same_v<Type, F32> || as_written) {
+      out.stream = false;
+      first_pass([&](auto at) { out.put(at, values(at)); });
+      return then(out, DoNothing{});
+    }
+    if constexpr (!std::is_same_v<Type, F32>) {
+      Held held = hold([=](auto at) {
+        auto value = values(at);
+        out.put(at, value);
+        return value;
+      });
+      then(held, DoNothing{});
+    }
+  }
+
+  Broadcast broadcast(Float for_each_row) { return {for_each_row, take(1, 1).first}; }
+
+  template <class Body>
+  void for_each(const Body& body) const {
+    visit_rows(prefetching(body));
+  }
+
+  /// For the short ranges of a head. Rows are the inner loop, since it is the longer.
+  template <class Body>
+  void for_each_between(int begin, int end, const Body& body) const {
+    auto visit = prefetching(body);
+    for_each_column(0, begin, end, [&](auto at) {
+      for (; at.row < rows_; ++at.row) visit(at);
+    });
+  }
+
+  /// For a body that also works `distance` columns further on.
+  template <class Body>
+  void for_each_pair(int begin, int distance, const Body& body) const {
+    for_each_between(begin, begin + distance, [&]<class V, class Extent>(At<V, Extent> at) {
+      newer_.prefetch_at(at.moved(distance));
+      if constexpr (kVectorLanes == 8 && std::is_same_v<V, Run>) {
+        body(at.low());  // AVX2 has too few registers for two Runs.
+        body(at.high());
+      } else {
+        body(at);
+      }
+    });
+  }
+
+  template <bool kMayBeSmall, class Values, class ScaleFor, class EmitScale, class Body>
+  void for_each_group(int size, const Values& values, const ScaleFor& scale_for,
+                      const EmitScale& emit_scale, const Body& body) const {
+    measure_groups<kMayBeSmall>(size, values, scale_for, emit_scale, prefetching(body));
+  }
+
+  /// `body(at, scale_of(row, group))` at every place.
+  template <class ScaleOf, class Body>
+  void for_each_in_groups(int size, const ScaleOf& scale_of, const Body& body) const {
+    auto visit = prefetching(body);
+    for (Group group; group.row < rows_; group.advance(size, width)) {
+      Float scale = scale_of(group.row, group.index);
+      for_each_column(group.row, group.column, group.column + size,
+                      [&](auto at) { visit(at, scale); });
+    }
+  }
+
+  template <class Body>
+  void for_each_row(const Body& body) const {
+    for (int row = 0; row < rows_; ++row) body(row);
+  }
+
+  /// Moves bytes, with rows that touch as one.
+  template <class Type>
+  void copy(const TileRows<Type>& from, const TileRows<Type>& to) const {
+    int64_t bytes = int64_t{width} * size_in_bytes(from.type);
+    int rows = rows_;
+    if (from.start.stride == bytes && to.start.stride == bytes) bytes *= rows, rows = 1;
+    for (int row = 0; row < rows; ++row) {
+      copy_bytes(to.start(row), from.start(row), bytes, from.ahead, to.stream);
+    }
+  }
+
   /// The lanes that exchange() can reach at every place of a row whose width is a power of two.
   [[nodiscard]] int lanes_at_once() const {
     if (width >= kLanes<Run>) return kLanes<Run>;
     return kHalfRuns || width < kLanes<Tail> ? width : kLanes<Tail>;
   }
-  static void synchronise() {}
-  Spread spread(Float for_each_row) { return {for_each_row, take(1, 1).first}; }
-  Held scratch() { return take(rows_, width); }
+  static void synchronize() {}
+
+ private:
+  [[nodiscard]] bool streams(const Rows& tensor) const { return task_.stream && tensor.streamable; }
+  static int64_t stride_of(const Rows& tensor) {
+    return kSpan == Span::heads ? tensor.row_stride : tensor.token_stride;
+  }
 
   template <class Body>
-  void for_each(const Body& body) const {
+  auto prefetching(const Body& body) const {
+    return [&body, older = older_, newer = newer_](auto at, auto... rest) {
+      older.prefetch_at(at);
+      newer.prefetch_at(at);
+      body(at, rest...);
+    };
+  }
+
+  /// A pass that others follow. Of two inputs it prefetches one, which spreads the traffic.
+  template <class Body>
+  void first_pass(const Body& body) {
+    visit_rows([&body, older = older_](auto at) {
+      older.prefetch_at(at);
+      body(at);
+    });
+    older_ = {};
+  }
+
+  template <class Body>
+  void visit_rows(const Body& body) const {
     const int whole = width / kLanes<Run> * kLanes<Run>;
     for (int row = 0; row < rows_; ++row) {
       for (int column = 0; column < whole; column += kLanes<Run>)
@@ -71,203 +251,9 @@ class Tile : public Place, Arena {
     });
   }
 
-  /// For the short ranges of a head. Rows are the inner loop, since it is the longer.
-  template <class Body>
-  void for_each_between(int begin, int end, const Body& body) const {
-    for_each_column(0, begin, end, [&](auto at) {
-      for (; at.row < rows_; ++at.row) body(at);
-    });
-  }
-
-  template <class Type>
-  static void request(const TileRows<Type>& /*rows*/) {}  // The last tile anticipated them.
-
-  /// Asks for these rows in the slot of a token soon to come, which no processor could guess.
-  void anticipate_slot(const Rows& cache, const Slots& slots) const {
-    constexpr int kTokensAhead = 2;
-    if (!cache || slots.cache_bytes <= task_.cached_bytes || (streams() && cache.streamable))
-      return;
-    CacheRow slot =
-        look_up_token(slots, {}, 0, token + kTokensAhead, [](auto... /*fault*/) {}).slot;
-    if (!slot) return;
-    const int bytes = width * size_of(cache.dtype);
-    for (int row = 0; row < rows_; ++row) {
-      const Byte* first = cache.data + cache.offset(slot.block, slot.row, first_row + row);
-      for (int line = 0; line < bytes; line += kCacheLine) prefetch(first + line);
-    }
-  }
-
-  /// Loading again from the first-level cache costs less than keeping a copy.
-  template <class Values>
-  static Values fetch(const Values& values) {
-    return values;
-  }
-
-  template <class Values>
-  Held hold(const Values& values) {
-    Held held = scratch();
-    for_each([&](auto at) { store(values(at), F32{}, held.address(at), Whole{}); });
-    return held;
-  }
-
-  /// Each row's sum by the summation tree, where `add(total, value)` adds one term.
-  template <class Values, class Add>
-  Float sum(const Values& values, const Add& add) const {
-    Float totals[kSumLanes];
-    int row = 0;
-    do {
-      Pack total[kSumPacks];
-      MORTAR_UNROLL
-      for (Pack& pack : total) pack = splat<Pack>(0.0F);
-      int block = 0;
-      for (; block + kSumBlock <= width; block += kSumBlock) {
-        MORTAR_UNROLL
-        for (int pack = 0; pack < kSumPacks; ++pack) {
-          auto chain = splat<Pack>(0.0F);
-          MORTAR_UNROLL
-          for (int link = 0; link < kSumChain; ++link) {
-            const int column = block + link * kSumLanes + pack * kLanes<Pack>;
-            chain = add(chain, values(At<Pack, Whole>{row, column, {}}));
-          }
-          total[pack] = total[pack] + chain;
-        }
-      }
-      if (block < width) add_last_block(total, row, block, values, add);
-      MORTAR_UNROLL
-      for (int pack = 0; pack < kSumPacks; ++pack) {
-        totals[2 * (row * kSumPacks + pack)] = total[pack].low;
-        totals[2 * (row * kSumPacks + pack) + 1] = total[pack].high;
-      }
-    } while (++row < rows_);
-    return fold_lanes<kSumLanes>(totals, 2 * kSumPacks * rows_,
-                                 [](Float a, Float b) { return a + b; });
-  }
-
-  /// For each group of `size` columns: `scale_for(amax)`, then `emit_scale(row, group, stored)`,
-  /// then `body(at, divisor)` at each of its places.
-  template <class Values, class ScaleFor, class EmitScale, class Body>
-  void for_each_group(int size, const Values& values, const ScaleFor& scale_for,
-                      const EmitScale& emit_scale, const Body& body) const {
-    if constexpr (kVectorLanes >= 8) {
-      if ((size == kVectorLanes || size == 2 * kVectorLanes) && width % kLanes<Run> == 0) {
-        return for_each_small_group(size, values, scale_for, emit_scale, body);
-      }
-    }
-    Group measured;
-    Group emitted;
-    while (measured.row < rows_) {
-      Float largest[kVectorLanes];
-      largest[0] = 0.0F;
-      int count = 0;
-      for (; count < kVectorLanes && measured.row < rows_; ++count, measured.advance(size, width)) {
-        Float amax = 0.0F;
-        for_each_column(measured.row, measured.column, measured.column + size, [&](auto at) {
-          auto magnitudes = from_bits(magnitude_bits(within(at.extent, values(at))));
-          amax = kLarger(amax, largest_of(magnitudes));
-        });
-        largest[count] = amax;
-      }
-      auto scales = scale_for(fold_lanes<kVectorLanes>(largest, count, kLarger));
-      alignas(64) float lanes[2][kVectorLanes];
-      Spread stored(from_bits(scales.stored), lanes[0]);
-      Spread divisors(scales.divisor, lanes[1]);
-      for (int i = 0; i < count; ++i, emitted.advance(size, width)) {
-        emit_scale(emitted.row, emitted.index, __builtin_bit_cast(uint32_t, stored.values[i]));
-        const float divisor = divisors.values[i];
-        for_each_column(emitted.row, emitted.column, emitted.column + size,
-                        [&](auto at) { body(at, divisor); });
-      }
-    }
-  }
-
-  /// `body(at, scale_of(row, group))` at every place.
-  template <class ScaleOf, class Body>
-  void for_each_in_groups(int size, const ScaleOf& scale_of, const Body& body) const {
-    for (Group group; group.row < rows_; group.advance(size, width)) {
-      Float scale = scale_of(group.row, group.index);
-      for_each_column(group.row, group.column, group.column + size,
-                      [&](auto at) { body(at, scale); });
-    }
-  }
-
- private:
-  struct Group {
-    int row = 0;
-    int index = 0;
-    int column = 0;
-
-    void advance(int size, int row_width) {
-      *this = column + size < row_width ? Group{row, index + 1, column + size} : Group{row + 1};
-    }
-  };
-
-  /// Groups of one or two vectors, several to a Run. `body` gets a divisor for each lane.
-  template <class Values, class ScaleFor, class EmitScale, class Body>
-  void for_each_small_group(int size, const Values& values, const ScaleFor& scale_for,
-                            const EmitScale& emit_scale, const Body& body) const {
-    constexpr int kBatch = 8 * kVectorLanes;  // Enough groups to hide the latency of their scales.
-    const int doubled = size > kVectorLanes ? 1 : 0;
-    const int in_run = 4 >> doubled;
-    const int groups = width / kVectorLanes >> doubled;
-    for (int row = 0; row < rows_; ++row) {
-      for (int first = 0; first < groups; first += kBatch) {
-        const int count = groups - first < kBatch ? groups - first : kBatch;
-        auto place = [&](int group) { return At<Run, Whole>{row, (first + group) * size, {}}; };
-        alignas(64) float stored[kBatch];
-        alignas(64) float divisors[kBatch];
-        for (int done = 0; done < count; done += kVectorLanes) {
-          Float largest[kVectorLanes];
-          largest[0] = 0.0F;
-          int filled = 0;
-          for (; filled < kVectorLanes && done + filled < count; filled += in_run) {
-            auto [low, high] = from_bits(magnitude_bits(values(place(done + filled))));
-            Float* to = largest + filled;
-            if (doubled) {
-              to[0] = largest_of(low), to[1] = largest_of(high);
-            } else {
-              to[0] = low.low, to[1] = low.high, to[2] = high.low, to[3] = high.high;
-            }
-          }
-          auto scales = scale_for(fold_lanes<kVectorLanes>(largest, filled, kLarger));
-          store(from_bits(scales.stored), F32{}, reinterpret_cast<Byte*>(stored + done), Whole{});
-          store(scales.divisor, F32{}, reinterpret_cast<Byte*>(divisors + done), Whole{});
-        }
-        for (int group = 0; group < count; group += in_run) {
-          MORTAR_UNROLL
-          for (int i = 0; i < 4; ++i) {
-            if (i == 2 && doubled) break;
-            emit_scale(row, first + group + i, __builtin_bit_cast(uint32_t, stored[group + i]));
-          }
-          const float* own = divisors + group;
-          body(place(group),
-               Pair<Pack>{{own[0], own[1 - doubled]}, {own[2 - doubled], own[in_run - 1]}});
-        }
-      }
-    }
-  }
-
-  template <class Values, class Add>
-  void add_last_block(Pack (&total)[kSumPacks], int row, int column, const Values& values,
-                      const Add& add) const {
-    Pack chains[kSumPacks];
-    MORTAR_UNROLL
-    for (Pack& chain : chains) chain = splat<Pack>(0.0F);
-    auto add_link = [&](auto extent) {
-      MORTAR_UNROLL
-      for (int pack = 0; pack < kSumPacks; ++pack) {
-        const int first = pack * kLanes<Pack>;
-        At<Pack, decltype(extent)> at{row, column + first, extent.after(first)};
-        chains[pack] = add(chains[pack], within(at.extent, values(at)));
-      }
-    };
-    MORTAR_NO_UNROLL
-    for (; column + kSumLanes <= width; column += kSumLanes) add_link(Whole{});
-    if (column < width) add_link(First{width - column});
-    MORTAR_UNROLL
-    for (int pack = 0; pack < kSumPacks; ++pack) total[pack] = total[pack] + chains[pack];
-  }
-
-  int rows_;
+  TileSlots slots_;
+  Upcoming older_;
+  Upcoming newer_;
   const cpu::Task& task_;
 };
 

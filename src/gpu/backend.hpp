@@ -11,14 +11,10 @@
 
 namespace mortar::gpu {
 
+/// A smaller block leaves each thread more registers.
 template <class Plan>
-concept Rotates = requires(Plan plan) {
-  plan.rotation;
-};
-
-/// Heads are narrow, and a smaller block leaves each thread the registers that a rotation takes.
-template <class Plan>
-inline constexpr int kMostThreadsOf = Rotates<Plan> ? kMaxBlockThreads / 2 : kMaxBlockThreads;
+inline constexpr int kMostThreadsOf =
+    Plan::kNeedsRegisters ? kMaxBlockThreads / 2 : kMaxBlockThreads;
 
 /// With no reduction to feed, fewer packs a thread spread a small call over more of the chip.
 template <class Plan>
@@ -35,16 +31,16 @@ template <class Plan, class Type, int kPacks>
 MORTAR_KERNEL(kMostThreadsOf<Plan>)
 void tuned_kernel(MORTAR_KERNEL_ARGUMENT Job<Plan> argument) {
   const Job<Plan>& job = uncopied(argument);
-  Team<Tile<kPacks, true>> team(job.plan.grid, job.geometry);
-  run(team, Type{}, job.plan);
+  GpuTeam<GpuTile<kPacks, true>, Plan::kSpan> team(job.plan.grid, job.geometry);
+  run(team, Precision<Type>{{}, job.plan.rounding}, job.plan);
 }
 
 template <class Plan>
 MORTAR_KERNEL(kMostThreadsOf<Plan>)
 void general_kernel(MORTAR_KERNEL_ARGUMENT Job<Plan> argument) {
   const Job<Plan>& job = uncopied(argument);
-  Team<Tile<kFewestPacksOf<Plan>, false>> team(job.plan.grid, job.geometry);
-  run(team, AnyFloat{job.plan.grid.dtype}, job.plan);
+  GpuTeam<GpuTile<kFewestPacksOf<Plan>, false>, Plan::kSpan> team(job.plan.grid, job.geometry);
+  run(team, Precision<AnyFloat>{{job.plan.grid.dtype}, job.plan.rounding}, job.plan);
 }
 
 template <class Plan>
@@ -63,7 +59,7 @@ auto choose_kernel(DType dtype, const Geometry& geometry) {
 template <class Plan>
 void launch(const Plan& plan, const Target& target) {
   Geometry geometry = lay_out(plan.grid, {kFewestPacksOf<Plan>, kMostThreadsOf<Plan>,
-                                          !Plan::kElementwise, Plan::kUsesScratch});
+                                          !Plan::kElementwise, Plan::kCollects});
   const OnDevice device(target.device);
   geometry.fault_word = device.fault_word();
   geometry.caller = target.caller;

@@ -58,7 +58,7 @@ Geometry lay_out(const Grid& grid, const Needs& needs) {
   geometry.teams_per_block = geometry.block_threads / geometry.team_threads;
   geometry.team_shift =
       std::countr_zero(std::bit_ceil(static_cast<uint32_t>(geometry.team_threads)));
-  // Where two kinds of row alternate, as in MLA, a warp that held both would run each in turn.
+  // Where two kinds of row alternate, a warp that held both would run each in turn.
   if (grid.rows_per_token() == 2 && grid.parts[1].rows == 1) geometry.team_step = 2;
   geometry.blocks = static_cast<int32_t>(
       std::min<int64_t>(ceil_div(items, geometry.teams_per_block), kMostBlocks));

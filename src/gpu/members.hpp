@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "gpu/geometry.hpp"
-#include "kernels/core/access.hpp"
+#include "kernels/core/rows.hpp"
 
 namespace mortar::gpu {
 

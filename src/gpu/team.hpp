@@ -23,51 +23,40 @@ struct LazyColumns {
 };
 
 /// A token, of which this team has one row.
-template <class Tile>
+template <class Row>
 struct Token : LazyColumns {
   int64_t batch;
   int64_t index;
-  int64_t row;  ///< Counted through all parts.
-  Tile tile;
-  bool kept = true;
+  TokenIndices found;
+  Row tile;
 
-  MORTAR_FN void keep_rows(int64_t count) { kept = kept && row < count; }
+  [[nodiscard]] MORTAR_FN const TokenIndices& indices(int /*row*/ = 0) const { return found; }
+  [[nodiscard]] MORTAR_FN int64_t number(int /*row*/) const { return index; }
 
   template <class Body>
   MORTAR_FN void for_each_tile(const Body& body) {
-    if (kept) body(tile);
+    body(tile);
   }
 };
 
-template <class Tile>
-class Team : public LazyColumns {
+template <class Row, Span kSpan>
+class GpuTeam : public LazyColumns {
  public:
-  static constexpr bool kSpecialises = false;
+  MORTAR_FN GpuTeam(const Grid& grid, const Geometry& geometry)
+      : grid_(grid), geometry_(geometry) {}
 
-  MORTAR_FN Team(const Grid& grid, const Geometry& geometry) : grid_(grid), geometry_(geometry) {}
-
-  [[nodiscard]] MORTAR_FN auto reporter() const {
-    return [&geometry = geometry_](IndexArgument argument, int64_t value, int64_t /*end*/) {
-      constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
-      const int64_t clamped = value > kLargest ? kLargest : value < -kLargest ? -kLargest : value;
-      publish(geometry.fault_word, uint64_t{geometry.caller + 1U} << kFaultCallerShift |
-                                       static_cast<uint64_t>(argument) << kFaultValueBits |
-                                       (clamped & (2 * kLargest + 1)));
-    };
-  }
-
-  template <class Body>
-  MORTAR_FN void for_each_token(const Body& body) const {
-    if constexpr (Tile::kIsTuned) {
-      walk(geometry_.tuned_numbering, body);
+  template <class LookUp, class Body>
+  MORTAR_FN void for_each_token(const LookUp& look_up, const Body& body) const {
+    if constexpr (Row::kIsTuned) {
+      walk(geometry_.tuned_numbering, look_up, body);
     } else {
-      walk(geometry_.general_numbering, body);
+      walk(geometry_.general_numbering, look_up, body);
     }
   }
 
   template <class Body>
   MORTAR_FN void for_each_tile(const Body& body) const {
-    for_each_token([&](Token<Tile>& token) { token.for_each_tile(body); });
+    for_each_token(NoIndices{}, [&](Token<Row>& token) { token.for_each_tile(body); });
   }
 
   template <class Body>
@@ -81,8 +70,19 @@ class Team : public LazyColumns {
   }
 
  private:
-  template <class Index, class By, class Body>
-  MORTAR_FN void walk(const Numbering<Index, By>& numbering, const Body& body) const {
+  [[nodiscard]] MORTAR_FN auto reporter() const {
+    return [&geometry = geometry_](IndexArgument argument, int64_t value, int64_t /*end*/) {
+      constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
+      const int64_t clamped = value > kLargest ? kLargest : value < -kLargest ? -kLargest : value;
+      publish(geometry.fault_word, uint64_t{geometry.caller + 1U} << kFaultCallerShift |
+                                       static_cast<uint64_t>(argument) << kFaultValueBits |
+                                       (clamped & (2 * kLargest + 1)));
+    };
+  }
+
+  template <class Index, class By, class LookUp, class Body>
+  MORTAR_FN void walk(const Numbering<Index, By>& numbering, const LookUp& look_up,
+                      const Body& body) const {
     const Geometry& geometry = geometry_;
     int in_block = (thread_index() >> geometry.team_shift) * geometry.team_step;
     if (in_block >= geometry.teams_per_block) in_block -= geometry.teams_per_block - 1;
@@ -109,9 +109,13 @@ class Team : public LazyColumns {
         part += past ? 1 : 0;
       }
       const Place place{token.quotient, token.remainder, in_part, part, grid_.parts[part].width};
-      const Tile tile(place, members, static_cast<int>(segment.remainder),
-                      numbering.segments.value() > 1, shared + geometry.reduction_floats);
-      Token<Tile> own{{}, place.batch, place.token, row.remainder, tile};
+      const TokenIndices found = look_up(place.batch, place.token, reporter());
+      const bool passed_over =
+          found.outcome == Outcome::skip || (kSpan != Span::heads && !found.slot);
+      if (passed_over || static_cast<int64_t>(row.remainder) >= found.valid_rows) continue;
+      const Row tile(place, found.slot, members, static_cast<int>(segment.remainder),
+                     numbering.segments.value() > 1, shared + geometry.reduction_floats);
+      Token<Row> own{{}, place.batch, place.token, found, tile};
       body(own);
     }
   }

@@ -11,18 +11,24 @@
 
 namespace mortar::gpu {
 
+/// A place of the thread's own, which is one of the packs that it can hold. Moving it gives a plain
+/// At.
+template <class Extent>
+struct OwnAt : At<Pack, Extent> {
+  int pack;
+};
+
 /// A row in the registers of the threads that read it.
 template <int kPacks>
 struct Held {
   Pack packs[kPacks];
 
-  template <class At>
-  MORTAR_FN Pack operator()(At at) const {
-    return packs[at.slot];
-  }
+  MORTAR_FN Pack operator()(OwnAt<Whole> at) const { return packs[at.pack]; }
+  /// Other places are in other threads. Use read_anywhere() or collect() for those.
+  Pack operator()(At<Pack, Whole> at) const = delete;
 };
 
-struct Spread {
+struct Broadcast {
   Float value;
 
   template <class At>
@@ -34,70 +40,128 @@ struct Spread {
 /// The tuned tile makes aligned, whole accesses and covers its columns at once. The general one
 /// goes element by element, loops over a row of any width, and computes again what it cannot hold.
 template <int kPacks, bool kTuned>
-class Tile : public Place {
-  using Here = At<Pack, std::conditional_t<kTuned, Whole, First>>;
+class GpuTile : public Place {
+  using Here = OwnAt<std::conditional_t<kTuned, Whole, First>>;
 
  public:
   static constexpr bool kIsTuned = kTuned;
-  static constexpr bool kHoldsInRegisters = true;  // Or not at all, but never in memory.
 
   /// Unless the row is `cut`, its only segment is all of it.
-  MORTAR_FN Tile(const Place& place, const Members& team, int segment, bool cut, float* scratch)
-      : Place(place), team_(team), scratch_(scratch), begin_(segment * span()) {
+  MORTAR_FN GpuTile(const Place& place, CacheRow slot, const Members& team, int segment, bool cut,
+                    float* scratch)
+      : Place(place), slot_(slot), team_(team), scratch_(scratch), begin_(segment * span()) {
     end_ = !cut || width - begin_ < span() ? width : begin_ + span();
   }
 
-  MORTAR_FN static bool streams() { return false; }
-  MORTAR_FN static int64_t ahead(const Rows& /*rows*/) { return 0; }
-  MORTAR_FN static void anticipate_slot(const Rows& /*cache*/, const Slots& /*slots*/) {}
-  MORTAR_FN static Spread spread(Float value) { return {value}; }
-  [[nodiscard]] MORTAR_FN int lanes_at_once() const {
-    return width < kPackLanes ? width : kPackLanes;
-  }
-  MORTAR_FN void synchronise() const { team_.barrier(); }
+  [[nodiscard]] MORTAR_FN int64_t head(int /*row*/) const { return first_row; }
+  [[nodiscard]] MORTAR_FN bool has_slot() const { return static_cast<bool>(slot_); }
 
-  MORTAR_FN TileRows<SharedF32> scratch() const {
-    synchronise();  // The team may still be reading its last row there.
-    return {{}, reinterpret_cast<Byte*>(scratch_)};
+  template <class Type>
+  MORTAR_FN TileRows<Type> rows(Type type, const Rows& tensor) const {
+    if (!tensor) return {type};
+    return {type, {tensor.data + tensor.offset(batch, token, first_row)}};
   }
 
-  template <class Body>
-  MORTAR_FN void for_each(const Body& body) const {
+  template <class Type>
+  MORTAR_FN TileRows<Type> slot_rows(Type type, const Rows& cache, int64_t tile_gap = 0) const {
+    if (!cache || !slot_) return {type};
+    return {type,
+            {cache.data + cache.offset(slot_.block, slot_.row, first_row) +
+             (slot_.row >> 4) * tile_gap}};
+  }
+
+  template <class Type>
+  MORTAR_FN TileRows<Type> slot_rows_to_write(Type type, const Rows& cache,
+                                              int64_t tile_gap = 0) const {
+    return slot_rows(type, cache, tile_gap);
+  }
+
+  /// Loads all of a thread's packs at once.
+  template <class Input>
+  MORTAR_FN auto read(const Input& input) const {
+    return hold(input);
+  }
+
+  /// Starts the row's first `columns` on their way from memory.
+  template <class Input>
+  MORTAR_FN Input read_anywhere(const Input& input, int columns = INT32_MAX) const {
     if constexpr (kTuned) {
-      for_each_pack(begin_, body);
-    } else {
-      for_each_between(begin_, end_, body);
+      for_every_pack(begin_, [&](Here at, bool /*inside*/) {
+        if (columns == INT32_MAX || at.column < columns) prefetch_global(input.address(at));
+      });
     }
-  }
-
-  /// Its places are not those of a held row.
-  template <class Body>
-  MORTAR_FN void for_each_between(int begin, int end, const Body& body) const {
-    stride_over(begin + team_.lane * kPackLanes, end, team_.size, body);
+    return input;
   }
 
   template <class Values>
   MORTAR_FN auto hold(const Values& values) const {
     if constexpr (kTuned) {
       Held<kPacks> held;
-      for_every_slot(begin_, [&](Here at, bool /*inside*/) { held.packs[at.slot] = values(at); });
+      for_every_pack(begin_, [&](Here at, bool /*inside*/) { held.packs[at.pack] = values(at); });
       return held;
     } else {
       return values;
     }
   }
 
-  template <class Values>
-  MORTAR_FN auto fetch(const Values& values) const {
-    return hold(values);
+  template <class Fill>
+  MORTAR_FN TileRows<SharedF32> collect(const Fill& fill) const {
+    const TileRows<SharedF32> row{{}, {reinterpret_cast<Byte*>(scratch_)}};
+    synchronize();  // The team may still be reading its last row there.
+    fill(row);
+    synchronize();
+    return row;
   }
 
-  /// Starts the row on its way from memory, for a kernel that will read it bit by bit.
-  template <class Type>
-  MORTAR_FN void request(const TileRows<Type>& rows) const {
+  /// The store waits for each place's last use, since a general tile reads its inputs again.
+  template <class Values, class Type, class Then>
+  MORTAR_FN void write_and_hold(const Values& values, TileRows<Type> out, bool as_written,
+                                const Then& then) const {
+    auto held = hold([=](auto at) {
+      auto value = values(at);
+      if (as_written) value = round_to(out.type, value);
+      return value;
+    });
+    then(held, [=](auto at) { out.put(at, held(at)); });
+  }
+
+  MORTAR_FN static Broadcast broadcast(Float value) { return {value}; }
+  [[nodiscard]] MORTAR_FN int lanes_at_once() const { return smaller(width, kPackLanes); }
+  MORTAR_FN void synchronize() const { team_.barrier(); }
+
+  template <class Body>
+  MORTAR_FN void for_each(const Body& body) const {
     if constexpr (kTuned) {
-      for_every_slot(begin_, [&](Here at, bool /*inside*/) { prefetch_global(rows.address(at)); });
+      for_each_pack(begin_, body);
+    } else {
+      stride_over(begin_ + team_.lane * kPackLanes, end_, team_.size, body);
     }
+  }
+
+  template <class Body>
+  MORTAR_FN void for_each_between(int begin, int end, const Body& body) const {
+    stride_over(begin + team_.lane * kPackLanes, end, team_.size,
+                [&](Here at) { body(at.moved(0)); });
+  }
+
+  template <class Body>
+  MORTAR_FN void for_each_pair(int begin, int distance, const Body& body) const {
+    for_each_between(begin, begin + distance, body);
+  }
+
+  template <class Body>
+  MORTAR_FN void for_each_row(const Body& body) const {
+    if (team_.lane == 0 && begin_ == 0) body(0);
+  }
+
+  template <class Type>
+  MORTAR_FN void copy(const TileRows<Type>& from, const TileRows<Type>& to) const {
+    const auto move_as = [&](auto exact) {
+      auto values = read(from.as(exact));
+      for_each([&](auto at) { to.as(exact).put(at, values(at)); });
+    };
+    const int size = size_in_bytes(from.type);
+    size == 4 ? move_as(F32{}) : size == 2 ? move_as(Top16{}) : move_as(Low8{});
   }
 
   template <class Values, class Add>
@@ -108,7 +172,7 @@ class Tile : public Place {
     do {
       auto chains = splat<Pack>(0.0F);
       if constexpr (kTuned) {
-        for_every_slot(0, [&](Here at, bool inside) {
+        for_every_pack(0, [&](Here at, bool inside) {
           const Pack value = values(at);
           if (inside) chains = add(chains, value);
         });
@@ -122,7 +186,7 @@ class Tile : public Place {
     return team_.fold_accumulators(totals);
   }
 
-  template <class Values, class ScaleFor, class EmitScale, class Body>
+  template <bool kMayBeSmall, class Values, class ScaleFor, class EmitScale, class Body>
   MORTAR_FN void for_each_group(int size, const Values& values, const ScaleFor& scale_for,
                                 const EmitScale& emit_scale, const Body& body) const {
     const auto amax_at = [&](Here at) {
@@ -130,14 +194,14 @@ class Tile : public Place {
     };
     if constexpr (kTuned) {
       Word amax[kPacks];
-      for_every_slot(
-          begin_, [&](Here at, bool inside) { amax[at.slot] = select(inside, amax_at(at), 0U); });
+      for_every_pack(
+          begin_, [&](Here at, bool inside) { amax[at.pack] = select(inside, amax_at(at), 0U); });
       share_in_groups(size, amax);
       decltype(scale_for(0.0F)) scale{};
       for_each([&](Here at) {
-        const bool new_group = at.slot == 0 || (size < kSumBlock && size != width);
+        const bool new_group = at.pack == 0 || (size < kSumBlock && size != width);
         if (new_group) {
-          scale = scale_for(from_bits(amax[at.slot]));
+          scale = scale_for(from_bits(amax[at.pack]));
           const int group = group_of(at.column, size);
           if (group * size == at.column) emit_scale(0, group, scale.stored);
         }
@@ -183,11 +247,11 @@ class Tile : public Place {
  private:
   [[nodiscard]] MORTAR_FN int span() const { return team_.size * kPacks * kPackLanes; }
 
-  MORTAR_FN static Here place(int column, [[maybe_unused]] int end, int slot) {
+  MORTAR_FN static Here place(int column, [[maybe_unused]] int end, int pack) {
     if constexpr (kTuned) {
-      return {0, column, {}, slot};
+      return {{0, column, {}}, pack};
     } else {
-      return {0, column, {end - column}, slot};
+      return {{0, column, {end - column}}, pack};
     }
   }
 
@@ -208,30 +272,30 @@ class Tile : public Place {
     return begin + lane / kQuad * kPacks * kSumLanes + lane % kQuad * kPackLanes;
   }
 
-  /// Calls `body(at, inside)` with no branch, so that every slot's loads are in flight together. A
-  /// slot past the end of the row repeats its last pack, and must only be read.
+  /// Calls `body(at, inside)` with no branch, so that every pack's loads are in flight together. A
+  /// pack past the end of the row repeats its last one, and must only be read.
   template <class Body>
-  MORTAR_FN void for_every_slot(int begin, const Body& body) const {
+  MORTAR_FN void for_every_pack(int begin, const Body& body) const {
     MORTAR_UNROLL
-    for (int slot = 0; slot < kPacks; ++slot) {
-      const int column = first_column(begin) + slot * kSumLanes;
-      body(place(min(Word(column), Word(width - kPackLanes)), width, slot), column < width);
+    for (int pack = 0; pack < kPacks; ++pack) {
+      const int column = first_column(begin) + pack * kSumLanes;
+      body(place(min(Word(column), Word(width - kPackLanes)), width, pack), column < width);
     }
   }
 
   template <class Body>
   MORTAR_FN void for_each_pack(int begin, const Body& body) const {
     const int first = first_column(begin);
-    const auto visit = [&](int slot) {
-      const int column = first + slot * kSumLanes;
-      if (column < width) body(place(column, width, slot));
+    const auto visit = [&](int pack) {
+      const int column = first + pack * kSumLanes;
+      if (column < width) body(place(column, width, pack));
     };
     if constexpr (kTuned) {
       MORTAR_UNROLL
-      for (int slot = 0; slot < kPacks; ++slot) visit(slot);
+      for (int pack = 0; pack < kPacks; ++pack) visit(pack);
     } else {
       MORTAR_NO_UNROLL
-      for (int slot = 0; slot < kPacks; ++slot) visit(slot);
+      for (int pack = 0; pack < kPacks; ++pack) visit(pack);
     }
   }
 
@@ -261,6 +325,7 @@ class Tile : public Place {
     for (Word& value : amax) value = largest_in_quad(size, value);
   }
 
+  CacheRow slot_;
   Members team_;
   float* scratch_;
   int begin_;

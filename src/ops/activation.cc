@@ -19,14 +19,12 @@ Gate lower_formula(const Call& call, Activation activation, const GateOptions& o
           options.alpha, options.up_bias != 0 ? options.up_bias : -0.0F};
 }
 
-/// Returns whether the columns are interleaved with another tensor's.
-bool lower_input(const Argument& input, Rows& rows) {
+GateInput lower_input(const Argument& input) {
   const int64_t step = input.byte_stride(-1) / size_of(input->dtype);
   if (input.data != nullptr && input->size(-1) > 1 && step != 1 && step != 2) {
     input.refuse_strides("a last stride of 1 or 2");
   }
-  rows = step == 2 ? input.strided_rows() : input.rows();
-  return step == 2;
+  return {step == 2 ? input.strided_rows() : input.rows(), step == 2};
 }
 
 template <class Plan, class Output>
@@ -37,20 +35,21 @@ void activate(Operator op, const View& gate, const View& up, Activation activati
   const Argument& u = call.input("up", up, kFloats).expect_shape(g.shape());
   Plan plan;
   plan.formula = lower_formula(call, activation, options);
-  plan.gate_alternates = lower_input(g, plan.gate);
-  plan.up_alternates = lower_input(u, plan.up);
+  plan.gate = lower_input(g);
+  plan.up = lower_input(u);
   if (options.counts) {
     const int64_t experts = g.expect_rank(3, 3)->size(0);
-    plan.counts = call.input("counts", options.counts, kIntegers).expect_shape({experts}).indices();
-    call.check_indices(g.data != nullptr ? experts : 0, [&](int64_t expert, const auto& report) {
-      look_up_count(plan.counts, expert, gate.size(1), report);
-    });
+    plan.counts = {
+        call.input("counts", options.counts, kIntegers).expect_shape({experts}).indices(),
+        gate.size(1)};
+    call.check_indices(g.data != nullptr ? experts : 0,
+                       [&](int64_t expert, const auto& report) { plan.counts(0, expert, report); });
   }
   const auto make_grid = [&](std::initializer_list<Rows*> tensors) {
     // With counts the experts stay apart.
     plan.grid =
         grid_over_rows(g, 3 * size_of(gate.dtype), options.counts ? decltype(tensors){} : tensors);
-    plan.grid.uniform = up.dtype == gate.dtype && !plan.gate_alternates && !plan.up_alternates;
+    plan.grid.uniform = up.dtype == gate.dtype && !plan.gate.alternates && !plan.up.alternates;
     plan.grid.effort = 2;
     plan.grid.separable = true;
   };
@@ -59,7 +58,7 @@ void activate(Operator op, const View& gate, const View& up, Activation activati
     make_grid({&plan.gate, &plan.up, &plan.out});
     plan.grid.uniform = plan.grid.uniform && out.dtype == gate.dtype;
   } else {
-    plan.out = lower_quantised(call, g, out);
+    plan.out = lower_quantized(call, g, out);
     make_grid({&plan.gate, &plan.up, &plan.out.codes, &plan.out.scales.keys});
     describe_output(plan.grid, plan.out);
   }

@@ -4,6 +4,9 @@
 namespace mortar {
 namespace {
 
+/// The widest row that is made of several heads. A GPU keeps one this wide in registers.
+constexpr int64_t kMostJoined = 16384;
+
 struct QkViews {
   const View& q;
   const View& k;
@@ -46,10 +49,13 @@ const Argument& lower_qk(Call& call, const QkViews& views, const Rope& rope, con
 }
 
 void launch_qk(Call& call, QkPlan& plan, Rounding rounding) {
-  cut_by(plan.rotation, plan.parts[0]);
-  cut_by(plan.rotation, plan.parts[1]);
+  Heads& q = plan.parts[0];
+  Heads& k = plan.parts[1];
+  for (Rows* rotated : {&q.out, &k.out, &k.cache.rows}) cut_by(plan.rotation, *rotated);
   check_tokens(call, plan.grid, plan.slots, plan.rotation.positions);
-  call.launch(plan, rounding);
+  const bool plain =
+      !q.norm.weight && !k.norm.weight && !k.cache.quantized && !(k.out && k.cache.rows);
+  plain ? call.launch<RopePlan>(plan, rounding) : call.launch(plan, rounding);
 }
 
 void rotate(Operator op, const QkViews& views, const Rope& rope, const View& positions,
@@ -60,9 +66,10 @@ void rotate(Operator op, const QkViews& views, const Rope& rope, const View& pos
   launch_qk(call, plan, options.rounding);
 }
 
-/// Lowers v and both halves of the cache into the parts that hold k and v.
+/// Lowers v, both halves of the cache, and the slots.
 Slots lower_kv(Call& call, const Argument& k, const View& v_view, const KvCache& cache,
-               const View& slots, Heads* heads, Part* parts) {
+               const View& slots, Rows& v_rows, Part& v_part, ElementCache& k_half,
+               ElementCache& v_half) {
   const int64_t count = k->size(1);
   const Types types = kFp8 | k->dtype;
   const Argument& v = call.input("v", v_view, k->dtype).expect_shape_but(k, -1, kAny);
@@ -70,10 +77,10 @@ Slots lower_kv(Call& call, const Argument& k, const View& v_view, const KvCache&
       call.output("k_cache", cache.k, types).expect_shape({kAny, kAny, count, k->size(2)});
   const Argument& v_cache =
       call.output("v_cache", cache.v, types).expect_shape_but(k_cache, -1, v->size(2));
-  heads[0].cache = lower_cache(call, k_cache.rows(), "k_scale", cache.k_scale, count);
-  heads[1].in = v.rows();
-  heads[1].cache = lower_cache(call, v_cache.rows(), "v_scale", cache.v_scale, count);
-  parts[1] = heads_of(v);
+  k_half = lower_cache(call, k_cache.rows(), "k_scale", cache.k_scale, count);
+  v_rows = v.rows();
+  v_half = lower_cache(call, v_cache.rows(), "v_scale", cache.v_scale, count);
+  v_part = heads_of(v);
   return lower_slots(call, slots, k_cache, k->size(0), cache.padded);
 }
 
@@ -102,7 +109,8 @@ void qk_norm_rope_cache(const View& q, const View& k, const View& v, const View&
   QkPlan plan;
   const Argument& keys = lower_qk(call, {q, k, q_weight, k_weight, q_out, k_out}, rope, positions,
                                   options, true, plan);
-  plan.slots = lower_kv(call, keys, v, cache, slots, &plan.parts[1], &plan.grid.parts[1]);
+  plan.slots = lower_kv(call, keys, v, cache, slots, plan.parts[2].in, plan.grid.parts[2],
+                        plan.parts[1].cache, plan.parts[2].cache);
   launch_qk(call, plan, options.rounding);
 }
 
@@ -111,9 +119,10 @@ void write_kv_cache(const View& k, const View& v, const KvCache& cache, const Vi
   Call call(Operator::write_kv_cache, context);
   const Argument& keys = call.input("k", k, kFloats).expect_rank(3, 3);
   KvWritePlan plan;
-  plan.parts[0].in = keys.rows();
+  plan.in[0] = keys.rows();
   plan.grid = {.parts = {heads_of(keys)}, .dtype = k.dtype, .traffic = 2 * size_of(k.dtype)};
-  plan.slots = lower_kv(call, keys, v, cache, slots, plan.parts, plan.grid.parts);
+  plan.slots = lower_kv(call, keys, v, cache, slots, plan.in[1], plan.grid.parts[1], plan.caches[0],
+                        plan.caches[1]);
   plan.grid.tokens = plan.slots.count;
   check_tokens(call, plan.grid, plan.slots, {});
   call.launch(plan);
@@ -126,29 +135,33 @@ void gather_kv_cache(const View& cache, const Sequences& sequences, const Mutabl
   const Argument& from = call.input("cache", cache, kFp8 | DType::u8 | out.dtype).expect_rank(3, 4);
   const bool has_heads = cache.rank == 4;
   const int64_t heads = has_heads ? cache.size(2) : 1;
-  GatherPlan plan;
-  plan.flash = cache.dtype == DType::u8;
-  if (plan.flash && (heads != 1 || cache.size(-1) != kFlashSlotBytes)) {
+  const bool flash = cache.dtype == DType::u8;
+  if (flash && (heads != 1 || cache.size(-1) != FlashMlaCache::kSlotBytes)) {
     from.refuse_shape("FlashMLA's 656 bytes a slot for u8; view any other cache as its FP8 type");
   }
-  const int64_t width = plan.flash ? kFlashLatent + kFlashKey : cache.size(-1);
+  const int64_t width = flash ? FlashMlaCache::kLatent + FlashMlaCache::kKey : cache.size(-1);
   has_heads ? to.expect_shape({kAny, heads, width}) : to.expect_shape({kAny, width});
   const Rows source = has_heads ? from.rows() : from.single_rows();
-  plan.parts[0].out = has_heads ? to.rows() : to.single_rows();
-  plan.grid = {.tokens = out.size(0),
-               .parts = {{heads, static_cast<int32_t>(width)}},
-               .dtype = out.dtype,
-               .traffic = 2 * size_of(out.dtype)};
-  if (plan.flash) {
-    lower_flash_cache(call, source, scale, plan.parts);
-    plan.parts[1].out = shifted(plan.parts[0].out, int64_t{kFlashLatent} * size_of(out.dtype));
-    plan.grid.parts[0] = {1, kFlashLatent};
-    plan.grid.parts[1] = {1, kFlashKey};
-  } else {
-    plan.parts[0].cache = lower_cache(call, source, "scale", scale, heads);
+  const auto gather = [&](auto& plan, Part first, Part second) {
+    plan.out = has_heads ? to.rows() : to.single_rows();
+    plan.grid = {.tokens = out.size(0),
+                 .parts = {first, second},
+                 .dtype = out.dtype,
+                 .traffic = 2 * size_of(out.dtype)};
+    plan.table = lower_sequences(call, sequences, from, out.size(0));
+    call.launch(plan);
+  };
+  if (flash) {
+    FlashMlaGatherPlan plan;
+    plan.cache = lower_flash_cache(call, source, scale, true);
+    return gather(plan, {1, FlashMlaCache::kLatent}, {1, FlashMlaCache::kKey});
   }
-  plan.table = lower_sequences(call, sequences, from, out.size(0));
-  call.launch(plan);
+  GatherPlan plan;
+  plan.cache = lower_cache(call, source, "scale", scale, heads);
+  // Heads that touch on both sides, and share a scale, are one long row.
+  const bool touch = has_heads && cache.stride(2) == width && out.stride(1) == width &&
+                     plan.cache.scale.stride == 0 && heads * width <= kMostJoined;
+  gather(plan, {touch ? 1 : heads, static_cast<int32_t>(touch ? heads * width : width)}, {});
 }
 
 }  // namespace mortar

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
+#include <stdexcept>
 
 #include "ops/overlap.hpp"
 
@@ -122,6 +123,7 @@ const Argument& Call::declare(const char* name, const Layout& layout, const void
   if (device.gpu_index >= gpu::kMaxDevices) {
     refuse(name, "is on " + describe(device), "an index below " + to_string(gpu::kMaxDevices));
   }
+  if (count_ == kMostArguments) throw std::logic_error(with_operator("too many tensors"));
   Argument& argument = arguments_[count_];
   argument.name = name;
   argument.layout = &layout;

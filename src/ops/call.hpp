@@ -173,7 +173,7 @@ class Call {
   }
 
  private:
-  static constexpr int kMostArguments = 16;
+  static constexpr int kMostArguments = kMostViews + 1;
 
   const Argument& declare(const char* name, const Layout& layout, const void* data, Types types,
                           bool written, std::initializer_list<const Argument*> may_be);

@@ -23,25 +23,35 @@ int32_t head_width(const Argument& head) {
   return static_cast<int32_t>(width);
 }
 
-Quantiser quantiser_for(const Call& call, const IndexerFormat& format, int32_t width, float floor) {
+Quantizer quantizer_for(const Call& call, const IndexerFormat& format, int32_t width, float floor) {
   return {code_format(code_type(call, format)), format.pow2 ? ScaleRule::pow2 : ScaleRule::ratio,
           width, floor};
 }
 
-IndexerCache lower_indexer_cache(Call& call, const Argument& cache, int32_t width,
-                                 bool preshuffle) {
+/// A block holds all its codes, then all its scales.
+GroupCache lower_indexer_cache(Call& call, const Argument& cache, int32_t width,
+                               const IndexerFormat& format) {
   cache.expect_shape({kAny, kAny, width + kScaleBytes});
   const int64_t block_size = cache->size(1);
   if (cache.data != nullptr &&
       (cache->stride(2) != 1 || (block_size > 1 && cache->stride(1) != cache->size(2)))) {
     cache.refuse_strides("each block to be contiguous");
   }
-  if (preshuffle && (block_size % kShuffleTile != 0 || width % kShuffleTile != 0)) {
+  if (format.preshuffle && (block_size % kShuffleTile != 0 || width % kShuffleTile != 0)) {
     cache.refuse_shape("a block size and a head size that are multiples of 16, for preshuffle");
   }
   const int64_t block_stride = cache.byte_stride(0);
   if ((reinterpret_cast<uintptr_t>(cache.data) | block_stride) % 8 != 0) call.note_unaligned();
-  return {cache.data, block_stride, block_size, width, preshuffle};
+  const Rows scales{cache.data, block_stride, kScaleBytes, 0, DType::f32};
+  GroupCache lowered{{cache.data, block_stride, width, 0, DType::u8},
+                     shifted(scales, block_size * width),
+                     quantizer_for(call, format, width, kKeyFloor)};
+  if (format.preshuffle) {
+    lowered.codes.token_stride = kShuffleTile;
+    lowered.run_stride = kShuffleTile * kShuffleTile;
+    lowered.tile_gap = kShuffleTile * (width - kShuffleTile);
+  }
+  return lowered;
 }
 
 /// [N, H] as rows of one element.
@@ -70,8 +80,7 @@ void indexer_rope_quantize_cache(const View& q, const View& k, const View& head_
   IndexerPlan plan;
   plan.in[0] = queries.rows();
   plan.in[1] = call.input("k", k, q.dtype).expect_shape({tokens, width}).single_rows();
-  plan.quantisers[0] = quantiser_for(call, format, width, kQueryFloor);
-  plan.quantisers[1] = quantiser_for(call, format, width, kKeyFloor);
+  plan.q_quantizer = quantizer_for(call, format, width, kQueryFloor);
   plan.k_norm = lower_norm(call, "k_weight", k_weight, width, options.eps, 0);
   plan.k_norm.bias = lower_parameter(call, "k_bias", k_bias, width);
   plan.rotation = lower_rope(call, rope, positions, std::span(&tokens, 1), width);
@@ -84,7 +93,7 @@ void indexer_rope_quantize_cache(const View& q, const View& k, const View& head_
       one_for_each_head(call.output("weights", weights, DType::f32).expect_shape({tokens, heads}));
   plan.weights_scale = options.weights_scale;
   const Argument& blocks = call.output("cache", cache, DType::u8);
-  plan.cache = lower_indexer_cache(call, blocks, width, format.preshuffle);
+  plan.cache = lower_indexer_cache(call, blocks, width, format);
   plan.slots = lower_slots(call, slots, blocks, tokens, format.padded);
   plan.grid = {.tokens = tokens,
                .parts = {{heads, width}, {1, width}},
@@ -103,9 +112,8 @@ void write_indexer_cache(const View& k, const MutableView& cache, const View& sl
   const int32_t width = head_width(keys);
   const Argument& blocks = call.output("cache", cache, DType::u8);
   IndexerWritePlan plan;
-  plan.k = keys.single_rows();
-  plan.cache = lower_indexer_cache(call, blocks, width, format.preshuffle);
-  plan.quantiser = quantiser_for(call, format, width, kKeyFloor);
+  plan.in[0] = keys.single_rows();
+  plan.caches[0] = lower_indexer_cache(call, blocks, width, format);
   plan.slots = lower_slots(call, slots, blocks, k.size(0), format.padded);
   plan.grid = {.tokens = plan.slots.count,
                .parts = {{1, width}},
@@ -126,11 +134,12 @@ void gather_indexer_cache(const View& cache, const Sequences& sequences, const M
   const int64_t tokens = codes.size(0);
   const Argument& out_scales = call.output("scales", scales, DType::f32).expect_shape({tokens});
   IndexerGatherPlan plan;
-  plan.cache = lower_indexer_cache(call, blocks, head_width(out), format.preshuffle);
+  const int32_t width = head_width(out);
+  plan.cache = lower_indexer_cache(call, blocks, width, format);
   plan.table = lower_sequences(call, sequences, blocks, tokens);
-  plan.codes = out.single_rows();
-  plan.scales = {out_scales.data, 0, out_scales.byte_stride(0)};
-  plan.grid = {.tokens = tokens, .parts = {{1, plan.cache.width}}, .effort = 4, .traffic = 2};
+  if (format.preshuffle) plan.table.run_limit = kShuffleTile;
+  plan.out = {out.single_rows(), {out_scales.data, 0, out_scales.byte_stride(0)}};
+  plan.grid = {.tokens = tokens, .parts = {{1, width}}, .traffic = 2};
   call.launch(plan);
 }
 

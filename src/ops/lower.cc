@@ -101,13 +101,13 @@ SequenceTable lower_sequences(Call& call, const Sequences& sequences, const Argu
     }
     const int64_t used = end == start ? 0 : (end - start - 1) / cache->size(1) + 1;
     call.check_indices(
-        used, [&](int64_t entry, const auto& report) { look_up_block(table, i, entry, report); });
+        used, [&](int64_t entry, const auto& report) { table.block_of(i, entry, report); });
   }
   return table;
 }
 
-CacheRows lower_cache(Call& call, const Rows& rows, const char* scale_name, const Scale& scale,
-                      int64_t heads) {
+ElementCache lower_cache(Call& call, const Rows& rows, const char* scale_name, const Scale& scale,
+                         int64_t heads) {
   if (kFp8.has(rows.dtype)) {
     return {rows, true, code_format(rows.dtype), lower_scale(call, scale_name, scale, heads)};
   }
@@ -116,15 +116,19 @@ CacheRows lower_cache(Call& call, const Rows& rows, const char* scale_name, cons
   return {rows};
 }
 
-void lower_flash_cache(Call& call, const Rows& rows, const Scale& scale, Heads (&parts)[2]) {
+FlashMlaCache lower_flash_cache(Call& call, const Rows& rows, const Scale& scale, bool pow2) {
   call.expect_absent(static_cast<bool>(scale), "scale",
                      "none, since FlashMLA's format holds its own");
   const uint64_t starts =
       reinterpret_cast<uintptr_t>(rows.data) | rows.batch_stride | rows.token_stride;
   if (starts % 2 != 0) call.refuse("cache", "has slots at odd addresses", "alignment for bf16");
   if (starts % 16 != 0) call.note_unaligned();
-  parts[0].cache = {rows, true, code_format(DType::e4m3)};
-  parts[1].cache = {shifted(rows, kFlashKeyOffset)};
+  // With this floor, a scale is at least 1e-4 before it is raised.
+  const Quantizer quantizer{code_format(DType::e4m3), pow2 ? ScaleRule::pow2 : ScaleRule::ratio,
+                            FlashMlaCache::kGroup, pow2 ? 448 * 1e-4F : 0};
+  Rows key = shifted(rows, FlashMlaCache::kKeyOffset);
+  key.dtype = DType::bf16;
+  return {{rows, shifted(rows, FlashMlaCache::kLatent), quantizer}, {key}};
 }
 
 }  // namespace mortar

@@ -22,8 +22,8 @@ Norm lower_norm(Call& call, const char* weight_name, const View& weight, int64_t
 GivenScale lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads = 1);
 
 /// `x` has the shape of the values.
-QuantisedRows lower_quantised(Call& call, const Argument& x, const MutableQuantized& tensor);
-QuantisedRows lower_quantised(Call& call, const Argument& x, const Quantized& tensor);
+QuantizedRows lower_quantized(Call& call, const Argument& x, const MutableQuantized& tensor);
+QuantizedRows lower_quantized(Call& call, const Argument& x, const Quantized& tensor);
 
 /// `token_shape` is [N] or [batch, seq].
 Rotation lower_rope(Call& call, const Rope& rope, const View& positions,
@@ -38,8 +38,8 @@ SequenceTable lower_sequences(Call& call, const Sequences& sequences, const Argu
                               int64_t tokens);
 
 /// A cache of the activations' type, or of FP8 with a scale.
-CacheRows lower_cache(Call& call, const Rows& rows, const char* scale_name, const Scale& scale,
-                      int64_t heads);
+ElementCache lower_cache(Call& call, const Rows& rows, const char* scale_name, const Scale& scale,
+                         int64_t heads);
 
 /// Rows that start `bytes` further on.
 inline Rows shifted(Rows rows, int64_t bytes) {
@@ -52,19 +52,17 @@ inline void cut_at(Rows& rows, int64_t column) {
   rows.streamable = rows.streamable && column * size_of(rows.dtype) % kCacheLine == 0;
 }
 
-/// The same for every cut that a rotation makes in `heads`.
-inline void cut_by(const Rotation& rotation, Heads& heads) {
+/// The same for every cut that a rotation makes in them.
+inline void cut_by(const Rotation& rotation, Rows& rows) {
   const int32_t run = rotation.pairing == Pairing::neox ? rotation.dim / 2 : rotation.dim;
-  cut_at(heads.out, rotation.offset | run);
-  cut_at(heads.cache.rows, rotation.offset | run);
+  cut_at(rows, rotation.offset | run);
 }
 
-/// The two parts of a slot in FlashMLA's format.
-void lower_flash_cache(Call& call, const Rows& rows, const Scale& scale, Heads (&parts)[2]);
+FlashMlaCache lower_flash_cache(Call& call, const Rows& rows, const Scale& scale, bool pow2);
 
 /// Sets the rest of `grid` for a plan that has `out`.
-inline void describe_output(Grid& grid, const QuantisedRows& out) {
-  grid.group = out.quantiser.rule == ScaleRule::given ? 0 : out.quantiser.group;
+inline void describe_output(Grid& grid, const QuantizedRows& out) {
+  grid.group = out.quantizer.rule == ScaleRule::given ? 0 : out.quantizer.group;
   grid.effort += 3;
 }
 

@@ -6,7 +6,7 @@ namespace mortar {
 namespace {
 
 template <class Plan, class Output>
-void normalise(Operator op, const View& x, const View& weight, const View& bias, const Output& out,
+void normalize(Operator op, const View& x, const View& weight, const View& bias, const Output& out,
                const RmsNormOptions& options, const Context& context) {
   Call call(op, context);
   const Argument& values = call.input("x", x, kFloats).expect_rank(1, 4);
@@ -19,20 +19,20 @@ void normalise(Operator op, const View& x, const View& weight, const View& bias,
   if (residual.in || residual.out) {
     const Argument& in = call.input("residual", residual.in, x.dtype).expect_shape(values.shape());
     const char* name = residual.out.data == residual.in.data ? "residual" : "residual_out";
-    plan.residual = in.rows();
-    plan.residual_out =
+    plan.residual.in = in.rows();
+    plan.residual.out =
         call.output(name, residual.out, x.dtype, {&in}).expect_shape(values.shape()).rows();
   }
   const int traffic = size_of(x.dtype) * (residual.in ? 4 : 2);
   if constexpr (std::is_same_v<Output, MutableView>) {
     plan.out = call.output("out", out, x.dtype, {&values}).expect_shape(values.shape()).rows();
-    plan.grid =
-        grid_over_rows(values, traffic, {&plan.x, &plan.residual, &plan.residual_out, &plan.out});
+    plan.grid = grid_over_rows(values, traffic,
+                               {&plan.x, &plan.residual.in, &plan.residual.out, &plan.out});
   } else {
-    plan.out = lower_quantised(call, values, out);
+    plan.out = lower_quantized(call, values, out);
     plan.grid = grid_over_rows(
         values, traffic,
-        {&plan.x, &plan.residual, &plan.residual_out, &plan.out.codes, &plan.out.scales.keys});
+        {&plan.x, &plan.residual.in, &plan.residual.out, &plan.out.codes, &plan.out.scales.keys});
     describe_output(plan.grid, plan.out);
   }
   call.launch(plan, options.rounding);
@@ -46,24 +46,24 @@ RmsNormOptions without_offset(const LayerNormOptions& options) {
 
 void rms_norm(const View& x, const View& weight, const MutableView& out,
               const RmsNormOptions& options, const Context& context) {
-  normalise<RmsNormPlan>(Operator::rms_norm, x, weight, {}, out, options, context);
+  normalize<RmsNormPlan>(Operator::rms_norm, x, weight, {}, out, options, context);
 }
 
 void layer_norm(const View& x, const View& weight, const View& bias, const MutableView& out,
                 const LayerNormOptions& options, const Context& context) {
-  normalise<LayerNormPlan>(Operator::layer_norm, x, weight, bias, out, without_offset(options),
+  normalize<LayerNormPlan>(Operator::layer_norm, x, weight, bias, out, without_offset(options),
                            context);
 }
 
 void rms_norm_quantize(const View& x, const View& weight, const MutableQuantized& out,
                        const RmsNormOptions& options, const Context& context) {
-  normalise<RmsNormQuantizePlan>(Operator::rms_norm_quantize, x, weight, {}, out, options, context);
+  normalize<RmsNormQuantizePlan>(Operator::rms_norm_quantize, x, weight, {}, out, options, context);
 }
 
 void layer_norm_quantize(const View& x, const View& weight, const View& bias,
                          const MutableQuantized& out, const LayerNormOptions& options,
                          const Context& context) {
-  normalise<LayerNormQuantizePlan>(Operator::layer_norm_quantize, x, weight, bias, out,
+  normalize<LayerNormQuantizePlan>(Operator::layer_norm_quantize, x, weight, bias, out,
                                    without_offset(options), context);
 }
 

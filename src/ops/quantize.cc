@@ -7,7 +7,7 @@ void quantize(const View& x, const MutableQuantized& out, const Context& context
   const Argument& values = call.input("x", x, kFloats).expect_rank(1, 4);
   QuantizePlan plan;
   plan.x = values.rows();
-  plan.out = lower_quantised(call, values, out);
+  plan.out = lower_quantized(call, values, out);
   plan.grid = grid_over_rows(values, size_of(x.dtype) + 1,
                              {&plan.x, &plan.out.codes, &plan.out.scales.keys});
   plan.grid.separable = true;
@@ -20,7 +20,7 @@ void dequantize(const Quantized& x, const MutableView& out, const Context& conte
   const Argument& values = call.output("out", out, kFloats).expect_rank(1, 4);
   DequantizePlan plan;
   plan.out = values.rows();
-  plan.x = lower_quantised(call, values, x);
+  plan.x = lower_quantized(call, values, x);
   plan.grid = grid_over_rows(values, size_of(out.dtype) + 1,
                              {&plan.out, &plan.x.codes, &plan.x.scales.keys});
   plan.grid.separable = true;

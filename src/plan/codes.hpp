@@ -61,7 +61,7 @@ enum class ScaleRule : uint8_t {
   nvfp4,  ///< amax / (largest · given), in e4m3.
 };
 
-struct Quantiser {
+struct Quantizer {
   CodeFormat format;
   ScaleRule rule = ScaleRule::given;
   int32_t group = 0;
@@ -99,9 +99,9 @@ struct ScalePadding {
   Divisor padded_groups;
 };
 
-/// A quantised tensor, read or written.
-struct QuantisedRows {
-  Quantiser quantiser;
+/// A quantized tensor, read or written.
+struct QuantizedRows {
+  Quantizer quantizer;
   Rows codes;
   ScaleRows scales;
   ScalePadding padding;

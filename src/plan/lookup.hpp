@@ -49,6 +49,19 @@ struct TokenIndices {
   int64_t time = 0;
   int64_t height = 0;
   int64_t width = 0;
+  int64_t valid_rows = INT64_MAX;  ///< The token's later rows are left alone.
+  int64_t run = 1;                 ///< Tokens, from this one, in neighbouring rows of its block.
+};
+
+// A look-up is a function of (batch, token, report) that gives a token's indices.
+
+/// For an operator that has none.
+struct NoIndices {
+  template <class Report>
+  MORTAR_SHARED TokenIndices operator()(int64_t /*batch*/, int64_t /*token*/,
+                                        const Report& /*report*/) const {
+    return {};
+  }
 };
 
 template <class Report>
@@ -83,16 +96,42 @@ MORTAR_SHARED TokenIndices look_up_token(const Slots& slots, const Positions& po
   return found;
 }
 
-/// The valid rows of an expert; none after a fault.
-template <class Report>
-MORTAR_SHARED int64_t look_up_count(const Indices& counts, int64_t expert, int64_t rows,
-                                    const Report& report) {
-  const int64_t count = counts(expert);
-  if (is_below(count, rows + 1)) return count;
-  report(IndexArgument::counts, count, rows + 1);
-  return 0;
-}
+struct SlotsAndPositions {
+  const Slots& slots;
+  const Positions& positions;
 
+  template <class Report>
+  MORTAR_SHARED TokenIndices operator()(int64_t batch, int64_t token, const Report& report) const {
+    return look_up_token(slots, positions, batch, token, report);
+  }
+};
+
+struct SlotsAlone {
+  const Slots& slots;
+
+  template <class Report>
+  MORTAR_SHARED TokenIndices operator()(int64_t batch, int64_t token, const Report& report) const {
+    return look_up_token(slots, {}, batch, token, report);
+  }
+};
+
+/// The valid rows of each expert, which stands for a token.
+struct RowCounts {
+  Indices counts;  ///< If absent, every row is valid.
+  int64_t rows = 0;
+
+  template <class Report>
+  MORTAR_SHARED TokenIndices operator()(int64_t /*batch*/, int64_t expert,
+                                        const Report& report) const {
+    if (!counts) return {};
+    const int64_t count = counts(expert);
+    if (is_below(count, rows + 1)) return {.valid_rows = count};
+    report(IndexArgument::counts, count, rows + 1);
+    return {Outcome::skip};
+  }
+};
+
+/// Where the rows of a gather come from.
 struct SequenceTable {
   Indices blocks;
   Indices starts;
@@ -101,44 +140,48 @@ struct SequenceTable {
   int64_t cache_blocks = 0;
   int64_t tokens = 0;  ///< Rows of the output.
   Divisor block_size;
-};
+  int64_t run_limit = int64_t{1} << 16;  ///< A power of two. No run passes a multiple of it.
 
-/// A sequence's block; negative after a fault.
-template <class Report>
-MORTAR_SHARED int64_t look_up_block(const SequenceTable& table, int64_t sequence, int64_t entry,
-                                    const Report& report) {
-  const int64_t block = table.blocks(entry, sequence);
-  if (is_below(block, table.cache_blocks)) return block;
-  report(IndexArgument::block_table, block, table.cache_blocks);
-  return -1;
-}
-
-/// Where row `token` of a gather comes from; absent past the last sequence and after a fault.
-template <class Report>
-MORTAR_SHARED CacheRow look_up_source(const SequenceTable& table, int64_t token,
-                                      const Report& report) {
-  const int64_t total = table.starts(table.sequences);
-  if (!is_below(total, table.tokens + 1)) {
-    report(IndexArgument::cumulative_lengths, total, table.tokens + 1);
-    return {};
+  /// A sequence's block; negative after a fault.
+  template <class Report>
+  MORTAR_SHARED int64_t block_of(int64_t sequence, int64_t entry, const Report& report) const {
+    const int64_t block = blocks(entry, sequence);
+    if (is_below(block, cache_blocks)) return block;
+    report(IndexArgument::block_table, block, cache_blocks);
+    return -1;
   }
-  if (token >= total) return {};
-  int64_t sequence = 0;
-  for (int64_t after = table.sequences; after - sequence > 1;) {
-    const int64_t middle = (sequence + after) / 2;
-    if (table.starts(middle) <= token) {
-      sequence = middle;
-    } else {
-      after = middle;
+
+  /// The slot is absent past the last sequence and after a fault.
+  template <class Report>
+  MORTAR_SHARED TokenIndices operator()(int64_t /*batch*/, int64_t token,
+                                        const Report& report) const {
+    int64_t end = starts(sequences);
+    if (!is_below(end, tokens + 1)) {
+      report(IndexArgument::cumulative_lengths, end, tokens + 1);
+      return {};
     }
+    if (token >= end) return {.run = tokens - token};
+    int64_t sequence = 0;
+    for (int64_t after = sequences; after - sequence > 1;) {
+      const int64_t middle = (sequence + after) / 2;
+      const int64_t start = starts(middle);
+      if (start <= token) {
+        sequence = middle;
+      } else {
+        after = middle;
+        end = start;
+      }
+    }
+    const int64_t start = starts(sequence);
+    if (!is_below(start, token + 1) || sequences == 0 || token - start >= longest) {
+      report(IndexArgument::cumulative_lengths, start, token + 1);
+      return {};
+    }
+    const auto [entry, row] = block_size.divide(token - start);
+    const int64_t in_block = smaller(block_size.value() - row, run_limit - (row & (run_limit - 1)));
+    return {.slot = {block_of(sequence, entry, report), row},
+            .run = smaller(in_block, end - token)};
   }
-  const int64_t start = table.starts(sequence);
-  if (!is_below(start, token + 1) || table.sequences == 0 || token - start >= table.longest) {
-    report(IndexArgument::cumulative_lengths, start, token + 1);
-    return {};
-  }
-  const Division place = table.block_size.divide(token - start);
-  return {look_up_block(table, sequence, place.quotient, report), place.remainder};
-}
+};
 
 }  // namespace mortar

@@ -18,6 +18,11 @@ using Byte = unsigned char;
 
 inline constexpr int kCacheLine = 64;
 
+template <class Number>
+MORTAR_SHARED Number smaller(Number a, Number b) {
+  return b < a ? b : a;
+}
+
 /// Rows of consecutive elements, found by three byte strides. Null data is an absent argument.
 struct Rows {
   Byte* data = nullptr;
@@ -82,6 +87,14 @@ struct Part {
 };
 
 inline constexpr int kMaxParts = 3;
+
+/// What the rows of a tile are, on a back end whose tiles have several. With either of the last
+/// two, a token that has no slot is passed over.
+enum class Span : uint8_t {
+  heads,   ///< One token's.
+  tokens,  ///< The same head of tokens that follow each other, each with a slot of its own.
+  block,   ///< The same, in neighbouring rows of one block. The kernel does not reduce them.
+};
 
 /// The work of one call: every row of every part of every token. It is all that a back end knows.
 struct Grid {

@@ -6,6 +6,7 @@
 #include "mortar/activation.hpp"
 #include "mortar/rope.hpp"
 #include "mortar/rounding.hpp"
+#include "plan/caches.hpp"
 #include "plan/codes.hpp"
 #include "plan/lookup.hpp"
 #include "plan/operands.hpp"
@@ -17,8 +18,11 @@ struct Plan {
   static constexpr bool kMayMixTypes = false;
   /// Whether the kernel neither sums a row nor looks for a group's largest element.
   static constexpr bool kElementwise = false;
-  /// Whether the kernel calls Tile::scratch().
-  static constexpr bool kUsesScratch = false;
+  /// Whether the kernel calls collect().
+  static constexpr bool kCollects = false;
+  /// Whether rows are narrow, and the kernel has many values alive at once.
+  static constexpr bool kNeedsRegisters = false;
+  static constexpr Span kSpan = Span::heads;
 
   Grid grid;
   Rounding rounding = Rounding::staged;
@@ -31,22 +35,26 @@ struct Norm {
   float weight_offset = 0;
 };
 
+struct ResidualRows {
+  Rows in;
+  Rows out;
+};
+
 enum class NormKind { rms, layer };
 
-/// `Output` is Rows or QuantisedRows.
+/// `Output` is Rows or QuantizedRows.
 template <NormKind kKind, class Output>
 struct NormPlan : Plan {
   Rows x;
-  Rows residual;
-  Rows residual_out;
+  ResidualRows residual;
   Norm norm;
   Output out;
 };
 
 using RmsNormPlan = NormPlan<NormKind::rms, Rows>;
 using LayerNormPlan = NormPlan<NormKind::layer, Rows>;
-using RmsNormQuantizePlan = NormPlan<NormKind::rms, QuantisedRows>;
-using LayerNormQuantizePlan = NormPlan<NormKind::layer, QuantisedRows>;
+using RmsNormQuantizePlan = NormPlan<NormKind::rms, QuantizedRows>;
+using LayerNormQuantizePlan = NormPlan<NormKind::layer, QuantizedRows>;
 
 struct Gate {
   Activation activation = Activation::silu;
@@ -56,32 +64,34 @@ struct Gate {
   float up_bias = 0;
 };
 
+struct GateInput : Rows {
+  bool alternates = false;  ///< Its last stride is 2.
+};
+
 template <class Output>
 struct GatePlanTo : Plan {
   static constexpr bool kMayMixTypes = true;
   static constexpr bool kElementwise = sizeof(Output) == sizeof(Rows);
 
-  Rows gate;
-  Rows up;
-  bool gate_alternates = false;  ///< Its last stride is 2.
-  bool up_alternates = false;
+  GateInput gate;
+  GateInput up;
   Gate formula;
-  Indices counts;  ///< With counts, an expert is a token.
+  RowCounts counts;
   Output out;
 };
 
 using GatePlan = GatePlanTo<Rows>;
-using GateQuantizePlan = GatePlanTo<QuantisedRows>;
+using GateQuantizePlan = GatePlanTo<QuantizedRows>;
 
 struct QuantizePlan : Plan {
   Rows x;
-  QuantisedRows out;
+  QuantizedRows out;
 };
 
 struct DequantizePlan : Plan {
   static constexpr bool kElementwise = true;
 
-  QuantisedRows x;
+  QuantizedRows x;
   Rows out;
 };
 
@@ -98,110 +108,90 @@ struct Rotation {
   int32_t sections[3] = {};
 };
 
-/// Part of a paged cache. In `rows` a batch is a block, a token a row of it, and a row a head.
-struct CacheRows {
-  Rows rows;
-  bool quantised = false;
-  CodeFormat format;
-  GivenScale scale;
-};
-
 /// The query, key or value heads of every token.
 struct Heads {
   Rows in;
   Norm norm;
   Rows out;
-  CacheRows cache;
+  ElementCache cache;
 };
 
-/// Parts: q, k, v.
-struct QkPlan : Plan {
+/// Parts: q, k, v. There is no norm, and each head goes to one place, in its own type.
+struct RopePlan : Plan {
+  static constexpr bool kNeedsRegisters = true;
+
   Heads parts[kMaxParts];
   Rotation rotation;
   Slots slots;
 };
 
-/// Parts: k, v.
-struct KvWritePlan : Plan {
-  Heads parts[2];
-  Slots slots;
-};
+/// The same, without those limits.
+struct QkPlan : RopePlan {};
 
 /// Parts: the latent, the rotated key.
-struct MlaPlan : Plan {
-  Heads parts[2];
+template <class Cache>
+struct MlaPlanTo : Plan {
+  static constexpr bool kNeedsRegisters = true;
+  static constexpr Span kSpan = Span::tokens;
+
+  Rows latent;
+  Rows key;
+  Norm norm;
   Rotation rotation;
-  Slots slots;
-  bool flash = false;
-  bool pow2 = true;
-};
-
-// FlashMLA's slot: e4m3 codes, an f32 scale for each group of them, then the rotated key in bf16.
-inline constexpr int kFlashLatent = 512;
-inline constexpr int kFlashGroup = 128;
-inline constexpr int kFlashKey = 64;
-inline constexpr int kFlashKeyOffset = kFlashLatent + 4 * (kFlashLatent / kFlashGroup);
-inline constexpr int kFlashSlotBytes = kFlashKeyOffset + 2 * kFlashKey;
-
-/// Parts: as MlaPlan's for FlashMLA's format; otherwise the heads.
-struct GatherPlan : Plan {
-  Heads parts[2];
-  SequenceTable table;
-  bool flash = false;
-};
-
-/// Preshuffled codes lie in square tiles of this side.
-inline constexpr int kShuffleTile = 16;
-
-struct IndexerCache {
-  Byte* data = nullptr;
-  int64_t block_stride = 0;
-  int64_t block_size = 0;
-  int32_t width = 0;
-  bool preshuffle = false;
-
-  /// The row's first code. Each later run of kShuffleTile codes is run_stride() further.
-  [[nodiscard]] MORTAR_SHARED Byte* codes(CacheRow at) const {
-    const int64_t in_tile = preshuffle ? at.row % kShuffleTile : 0;
-    return data + at.block * block_stride + (at.row - in_tile) * width + in_tile * kShuffleTile;
-  }
-  [[nodiscard]] MORTAR_SHARED int32_t run_stride() const {
-    return preshuffle ? kShuffleTile * kShuffleTile : kShuffleTile;
-  }
-  [[nodiscard]] MORTAR_SHARED Byte* scale(CacheRow at) const {
-    return data + at.block * block_stride + block_size * width + 4 * at.row;
-  }
-};
-
-struct IndexerWritePlan : Plan {
-  Rows k;
-  IndexerCache cache;
-  Quantiser quantiser;
+  Cache cache;
   Slots slots;
 };
+
+using MlaPlan = MlaPlanTo<MlaCache>;
+using FlashMlaPlan = MlaPlanTo<FlashMlaCache>;
 
 /// Parts: q, k.
 struct IndexerPlan : Plan {
-  static constexpr bool kUsesScratch = true;
+  static constexpr bool kCollects = true;
+  static constexpr bool kNeedsRegisters = true;
 
   Rows in[2];
-  Quantiser quantisers[2];
   Norm k_norm;
   Rotation rotation;
   bool hadamard = false;
+  Quantizer q_quantizer;
   Rows q_codes;
   Rows head_weights;
   Rows weights;
   float weights_scale = 1;
-  IndexerCache cache;
+  GroupCache cache;
   Slots slots;
 };
 
-struct IndexerGatherPlan : Plan {
-  IndexerCache cache;
-  SequenceTable table;
+template <class Cache, int kParts, Span kRows>
+struct CacheWritePlan : Plan {
+  static constexpr Span kSpan = kRows;
+
+  Rows in[kParts];
+  Cache caches[kParts];
+  Slots slots;
+};
+
+using KvWritePlan = CacheWritePlan<ElementCache, 2, Span::heads>;
+using IndexerWritePlan = CacheWritePlan<GroupCache, 1, Span::tokens>;
+
+/// Codes and scales, as they are stored.
+struct StoredGroups {
   Rows codes;
   Rows scales;
 };
+
+template <class Cache, class Output>
+struct GatherPlanFrom : Plan {
+  static constexpr Span kSpan = Span::block;
+
+  Cache cache;
+  SequenceTable table;
+  Output out;
+};
+
+using GatherPlan = GatherPlanFrom<ElementCache, Rows>;
+using FlashMlaGatherPlan = GatherPlanFrom<FlashMlaCache, Rows>;
+using IndexerGatherPlan = GatherPlanFrom<GroupCache, StoredGroups>;
 
 }  // namespace mortar

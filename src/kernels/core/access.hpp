@@ -71,16 +71,23 @@ MORTAR_FN V round_to(Type type, V v) {
   }
 }
 
-template <class V, class Type>
-MORTAR_FN V round_if(bool wanted, Type type, V v) {
-  if (wanted) v = round_to(type, v);
-  return v;
-}
+/// The activations' type, and where values are rounded to it.
+template <class Type>
+struct Precision {
+  Type type;
+  Rounding rounding;
 
-/// Rounds if `point` is among `rounding`. The code is laid out for the default.
+  [[nodiscard]] MORTAR_FN Precision without(Rounding point) const {
+    return {type, rounding & ~point};
+  }
+};
+
+/// Rounds if `kPoint` is among the call's. The code is laid out for the default.
 template <Rounding kPoint, class V, class Type>
-MORTAR_FN V round_at(Rounding rounding, Type type, V v) {
-  if (__builtin_expect(has(rounding, kPoint), has(Rounding::staged, kPoint))) v = round_to(type, v);
+MORTAR_FN V round_at(Precision<Type> precision, V v) {
+  if (__builtin_expect(has(precision.rounding, kPoint), has(Rounding::staged, kPoint))) {
+    v = round_to(precision.type, v);
+  }
   return v;
 }
 
@@ -142,79 +149,6 @@ MORTAR_FN void store_nibbles(V codes, Byte* to, Extent extent) {
   } else {
     store(bytes, Low8{}, to, First{count_of<V>(extent) / 2});
   }
-}
-
-/// A place in a tile: the lanes of `V` from `column` of `row`. A function of an At that gives the
-/// values there is called an expression.
-template <class V, class Extent>
-struct At {
-  using Floats = V;
-  using Words = WordsOf<V>;
-
-  int row;
-  int column;
-  Extent extent;
-  int slot = 0;  ///< Which of a GPU thread's registers holds this place.
-
-  [[nodiscard]] MORTAR_FN At moved(int columns) const { return {row, column + columns, extent}; }
-  [[nodiscard]] MORTAR_FN Words columns() const { return lane_numbers(As<Words>{}, column); }
-  [[nodiscard]] MORTAR_FN auto low() const {
-    return At<typename V::Half, Extent>{row, column, extent};
-  }
-  [[nodiscard]] MORTAR_FN auto high() const {
-    return At<typename V::Half, Extent>{row, column + kLanes<V> / 2, extent.after(kLanes<V> / 2)};
-  }
-};
-
-/// Which rows a tile is.
-struct Place {
-  int64_t batch = 0;
-  int64_t token = 0;
-  int64_t first_row = 0;
-  int part = 0;
-  int width = 0;
-};
-
-/// A tile's rows of one tensor: an expression that loads them, with a member that stores to them.
-template <class Type>
-struct TileRows {
-  Type type;
-  Byte* first = nullptr;
-  int64_t stride = 0;
-  int64_t ahead = 0;  ///< Bytes to the rows that will be read next.
-  bool stream = false;
-
-  MORTAR_FN explicit operator bool() const { return first != nullptr; }
-
-  template <class At>
-  [[nodiscard]] MORTAR_FN Byte* address(At at) const {
-    return first + at.row * stride + int64_t{at.column} * size_in_bytes(type);
-  }
-
-  template <class At>
-  MORTAR_FN auto operator()(At at) const {
-    return load<typename At::Floats>(type, address(at), at.extent);
-  }
-
-  template <class At>
-  MORTAR_FN void put(At at, typename At::Floats values) const {
-    store(values, type, address(at), at.extent, stream);
-  }
-
-  /// Asks for the same place in the rows that come next. A kernel calls it in the pass that writes,
-  /// so that memory is read and written at the same time.
-  template <class At>
-  MORTAR_FN void anticipate(At at) const {
-    const int bytes = kLanes<typename At::Floats> * size_in_bytes(type);
-    for (int line = 0; line < bytes; line += kCacheLine) prefetch(address(at) + ahead + line);
-  }
-};
-
-template <class Tile, class Type>
-MORTAR_FN TileRows<Type> rows_of(const Tile& tile, Type type, const Rows& rows) {
-  if (!rows) return {type};
-  return {type, rows.data + rows.offset(tile.batch, tile.token, tile.first_row), rows.row_stride,
-          tile.ahead(rows), tile.streams() && rows.streamable};
 }
 
 }  // namespace mortar::MORTAR_BACKEND

@@ -1,74 +1,55 @@
 // RMSNorm of each head, RoPE and the cache write; the first and the last are optional.
 #pragma once
 
-#include "kernels/stages/cache.hpp"
+#include "kernels/stages/caches.hpp"
 #include "kernels/stages/norm.hpp"
 #include "kernels/stages/rotate.hpp"
 
 namespace mortar::MORTAR_BACKEND {
 
-/// A plain call has no norm, and sends each head to one place in its own type.
-template <bool kPlain, class Team, class Type>
-MORTAR_FN void rotate_heads(Team& team, Type type, const QkPlan& plan) {
-  constexpr int kQuery = 0;
-  constexpr int kValue = 2;
-  const Rounding rounding = plan.rounding;
-  const int width = plan.grid.parts[kQuery].width;
-  auto q_weight = hold_weight(team, plan.parts[0].norm.weight ? width : 0, plan.parts[0].norm);
-  auto k_weight = hold_weight(team, plan.parts[1].norm.weight ? width : 0, plan.parts[1].norm);
+/// Two sinks, of which either may be absent.
+template <class First, class Second>
+struct BothSinks {
+  First first;
+  Second second;
 
-  team.for_each_token([&](auto& token) {
-    TokenIndices indices = look_up_token(plan.slots, plan.rotation.positions, token.batch,
-                                         token.index, team.reporter());
-    if (indices.outcome == Outcome::skip) return;
-    if (indices.outcome == Outcome::zeros) {
-      return token.for_each_tile([&](auto& tile) {
-        auto out = rows_of(tile, type, plan.parts[tile.part].out);
-        if (!out) return;
-        tile.for_each([&]<class At>(At at) { out.put(at, splat<typename At::Floats>(0.0F)); });
+  MORTAR_FN void put(auto at, auto values) const {
+    if (first) first.put(at, values);
+    if (second) second.put(at, values);
+  }
+};
+
+template <std::derived_from<RopePlan> AnyPlan>
+MORTAR_FN void run(Team auto& team, auto precision, const AnyPlan& plan) {
+  enum { kQuery, kKey, kValue };
+  auto q_weight = hold_weight_if_any(team, plan.grid.parts[kQuery].width, plan.parts[kQuery].norm);
+  auto k_weight = hold_weight_if_any(team, plan.grid.parts[kKey].width, plan.parts[kKey].norm);
+
+  team.for_each_token(SlotsAndPositions{plan.slots, plan.rotation.positions}, [&](auto& token) {
+    if (token.indices().outcome == Outcome::zeros) {
+      return token.for_each_tile([&](Tile auto& tile) {
+        const Rows& out = plan.parts[tile.part].out;
+        if (out) put_all(tile, tile.rows(precision.type, out), Zeros{});
       });
     }
-    auto angles = hold_angles(token, plan.rotation, indices);
-
-    token.for_each_tile([&](auto& tile) {
+    auto angles = hold_angles(token, plan.rotation);
+    token.for_each_tile([&](Tile auto& tile) {
       const Heads& heads = plan.parts[tile.part];
-      tile.anticipate_slot(heads.cache.rows, plan.slots);
-      if (tile.part == kValue) return write_heads(tile, type, heads, indices.slot);
-      auto x = rows_of(tile, type, heads.in);
-      tile.request(x);
-      auto out = rows_of(tile, type, heads.out);
-      if constexpr (kPlain) {
-        if (!out) out = cache_rows(tile, type, heads.cache.rows, indices.slot);
-        if (!out) return;
-        rotate(tile, x, angles, plan.rotation, rounding, type, [&](auto at, auto rotated) {
-          x.anticipate(at);
-          out.put(at, rotated);
-        });
+      if (tile.part == kValue) return copy_to(tile, heads.cache, heads.in, precision);
+      auto x = input_anywhere(tile, precision.type, heads.in);
+      auto out = tile.rows(precision.type, heads.out);
+      auto cache = sink_of(tile, heads.cache, precision);
+      if constexpr (std::same_as<AnyPlan, RopePlan>) {
+        if (!out) out = cache.rows;
+        if (out) rotate(tile, x, angles, plan.rotation, precision, out);
       } else {
-        CacheWriter<Type> cache(tile, type, heads.cache, indices.slot,
-                                has(rounding, Rounding::handoff));
         auto weight = tile.part == kQuery ? q_weight : k_weight;
-        auto y = rms_normalised_if_weighted(tile, x, weight, heads.norm, rounding, type);
-        rotate(tile, y, angles, plan.rotation, rounding, type, [&](auto at, auto rotated) {
-          x.anticipate(at);
-          if (out) out.put(at, rotated);
-          if (cache) cache.put(at, rotated);
-        });
+        auto y = rms_normalized_if_weighted(tile, x, weight, heads.norm, precision);
+        rotate(tile, y, angles, plan.rotation, precision,
+               BothSinks<decltype(out), decltype(cache)>{out, cache});
       }
     });
   });
-}
-
-template <class Team, class Type>
-MORTAR_FN void run(Team& team, Type type, const QkPlan& plan) {
-  if constexpr (Team::kSpecialises) {
-    const Heads& k = plan.parts[1];
-    const bool normed = plan.parts[0].norm.weight || k.norm.weight;
-    if (!normed && !k.cache.quantised && !(k.out && k.cache.rows)) {
-      return rotate_heads<true>(team, type, plan);
-    }
-  }
-  rotate_heads<false>(team, type, plan);
 }
 
 }  // namespace mortar::MORTAR_BACKEND

@@ -1,9 +1,24 @@
 #pragma once
 
-#include "kernels/backend.hpp"
 #include "kernels/stages/maths.hpp"
+#include "kernels/stages/tensors.hpp"
 
 namespace mortar::MORTAR_BACKEND {
+
+/// Rows whose elements may alternate with another tensor's. Only the AnyFloat kernels see those.
+struct MaybeAlternating : TileRows<AnyFloat> {
+  bool alternates;
+
+  template <class At>
+  MORTAR_FN auto operator()(At at) const {
+    if (!alternates) return TileRows::operator()(at);
+    return load_alternate<typename At::Floats>(type, address(at.moved(at.column)), at.extent);
+  }
+};
+
+MORTAR_FN auto input(Tile auto& tile, AnyFloat /*type*/, const GateInput& tensor) {
+  return tile.read(MaybeAlternating{tile.rows(AnyFloat{tensor.dtype}, tensor), tensor.alternates});
+}
 
 template <class V>
 MORTAR_FN V over_one_plus(V g, Exponential<V> e) {
@@ -41,12 +56,12 @@ MORTAR_FN V activated(const Gate& gate, V g) {
 }
 
 /// act(g) · u.
-template <class V, class Type>
-MORTAR_FN V gated(const Gate& gate, Rounding rounding, Type gate_type, V activation, V u) {
+template <class V>
+MORTAR_FN V gated(const Gate& gate, auto precision, V activation, V u) {
   if (__builtin_expect(gate.adjusted, 0)) {
     u = select(gate.limit < u, gate.limit, select(u < -gate.limit, -gate.limit, u)) + gate.up_bias;
   }
-  return round_at<Rounding::gate>(rounding, gate_type, activation) * u;
+  return round_at<Rounding::gate>(precision, activation) * u;
 }
 
 }  // namespace mortar::MORTAR_BACKEND

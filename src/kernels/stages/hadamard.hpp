@@ -4,10 +4,9 @@
 
 namespace mortar::MORTAR_BACKEND {
 
-/// Sylvester's transform of each row of `row`, in place and times width^-1/2, then `finish`.
+/// Sylvester's transform of collected rows, in place, times width^-1/2, and its hand-off.
 /// Butterflies run from the nearest neighbours outwards, whatever the length of a vector.
-template <class Tile, class Scratch, class Finish>
-MORTAR_FN void hadamard(Tile& tile, const Scratch& row, const Finish& finish) {
+MORTAR_FN void hadamard(Tile auto& tile, const auto& row, auto precision) {
   const int width = tile.width;
   const int in_lanes = tile.lanes_at_once();
   tile.for_each([&](auto at) {
@@ -19,7 +18,7 @@ MORTAR_FN void hadamard(Tile& tile, const Scratch& row, const Finish& finish) {
     row.put(at, x);
   });
   for (int distance = in_lanes; distance < width; distance *= 2) {
-    tile.synchronise();
+    tile.synchronize();
     tile.for_each_between(0, width / 2, [&](auto at) {
       auto lower = at.moved(at.column & -distance);
       auto a = row(lower);
@@ -28,9 +27,11 @@ MORTAR_FN void hadamard(Tile& tile, const Scratch& row, const Finish& finish) {
       row.put(lower.moved(distance), a - b);
     });
   }
-  tile.synchronise();
-  auto scale = tile.spread(sqrt(Float(1.0F / static_cast<float>(width))));
-  tile.for_each([&](auto at) { row.put(at, finish(row(at) * scale(at))); });
+  tile.synchronize();
+  auto scale = tile.broadcast(sqrt(Float(1.0F / static_cast<float>(width))));
+  tile.for_each(
+      [&](auto at) { row.put(at, round_at<Rounding::handoff>(precision, row(at) * scale(at))); });
+  tile.synchronize();
 }
 
 }  // namespace mortar::MORTAR_BACKEND

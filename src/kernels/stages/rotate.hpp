@@ -25,16 +25,17 @@ MORTAR_FN W position_axis(const Rotation& rotation, W pair) {
 /// Those of even and of odd columns have their signs flipped by `even_sign` and `odd_sign`.
 template <class Token>
 MORTAR_FN auto hold_table(Token& token, const Rotation& rotation, const Rows& table,
-                          const TokenIndices& indices, uint32_t even_sign, uint32_t odd_sign) {
+                          uint32_t even_sign, uint32_t odd_sign) {
   const bool interleaved = rotation.pairing == Pairing::interleaved;
   const int half = rotation.dim / 2;
   AnyFloat type{table.dtype};
-  const int64_t token_offset = table.offset(token.batch, token.index, 0);
   const int width = interleaved || rotation.per_element ? rotation.dim : half;
-  return token.hold_columns(width, [=, &rotation, &table]<class At>(At at) {
+  return token.hold_columns(width, [=, &token, &rotation, &table]<class At>(At at) {
     using Floats = typename At::Floats;
+    const TokenIndices& indices = token.indices(at.row);
     auto entries_at = [&](int64_t position) -> Floats {
-      TileRows<AnyFloat> row{type, table.data + token_offset + position * table.row_stride};
+      TileRows<AnyFloat> row{
+          type, {table.data + table.offset(token.batch, token.number(at.row), position)}};
       if (!interleaved || rotation.per_element) return row(at);
       return load_doubled<Floats>(type, row.address(at.moved(-at.column / 2)), at.extent);
     };
@@ -59,49 +60,48 @@ struct Angles {
 };
 
 template <class Token>
-MORTAR_FN auto hold_angles(Token& token, const Rotation& rotation, const TokenIndices& indices) {
+MORTAR_FN auto hold_angles(Token& token, const Rotation& rotation) {
   const uint32_t sign = rotation.inverse ? kSignBit : 0;
   const uint32_t even_sign = rotation.pairing == Pairing::interleaved ? sign ^ kSignBit : sign;
-  auto cos = hold_table(token, rotation, rotation.cos, indices, 0, 0);
-  auto sin = hold_table(token, rotation, rotation.sin, indices, even_sign, sign);
+  auto cos = hold_table(token, rotation, rotation.cos, 0, 0);
+  auto sin = hold_table(token, rotation, rotation.sin, even_sign, sign);
   return Angles<decltype(sin)>{cos, sin};
 }
 
-/// Calls `emit(at, values)` for every place of each rotated head, after `x` was read there.
-template <class Tile, class Values, class Table, class Type, class Emit>
-MORTAR_FN void rotate(Tile& tile, const Values& x, const Angles<Table>& angles,
-                      const Rotation& rotation, Rounding rounding, Type type, const Emit& emit) {
+/// Puts every place of each rotated head in `sink`, after `x` was read there.
+MORTAR_FN void rotate(Tile auto& tile, const auto& x, const auto& angles, const Rotation& rotation,
+                      auto precision, const auto& sink) {
   const int begin = rotation.offset;
   const int end = begin + rotation.dim;
   const int half = rotation.dim / 2;
   const bool per_element = rotation.per_element;
   auto product = [=](auto value, auto factor) {
-    return round_at<Rounding::rope>(rounding, type, value * factor);
+    return round_at<Rounding::rope>(precision, value * factor);
   };
   if (rotation.pairing == Pairing::neox) {
-    tile.for_each_between(begin, begin + half, [&](auto at) {
+    tile.for_each_pair(begin, half, [&](auto at) {
       auto a = x(at);
       auto b = x(at.moved(half));
       auto cos = angles.cos(at.moved(-begin));
       auto sin = angles.sin(at.moved(-begin));
-      emit(at, product(a, cos) - product(b, sin));
+      sink.put(at, product(a, cos) - product(b, sin));
       if (per_element) {
         cos = angles.cos(at.moved(half - begin));
         sin = angles.sin(at.moved(half - begin));
       }
-      emit(at.moved(half), product(b, cos) + product(a, sin));
+      sink.put(at.moved(half), product(b, cos) + product(a, sin));
     });
   } else {
     tile.for_each_between(begin, end, [&](auto at) {
       auto own = x(at);
       auto entry = at.moved(-begin);
-      emit(at, product(own, angles.cos(entry)) + product(exchange(own, 1), angles.sin(entry)));
+      sink.put(at, product(own, angles.cos(entry)) + product(exchange(own, 1), angles.sin(entry)));
     });
   }
   MORTAR_NO_UNROLL
   for (int side = 0; side < 2; ++side) {
     tile.for_each_between(side == 0 ? 0 : end, side == 0 ? begin : tile.width,
-                          [&](auto at) { emit(at, x(at)); });
+                          [&](auto at) { sink.put(at, x(at)); });
   }
 }
 

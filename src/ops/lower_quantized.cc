@@ -45,9 +45,9 @@ int32_t group_size(const Call& call, const Argument& x, const Quant& quant,
   return static_cast<int32_t>(quant.group);
 }
 
-Quantiser lower_quantiser(Call& call, const Argument& x, const Quant& quant,
+Quantizer lower_quantizer(Call& call, const Argument& x, const Quant& quant,
                           const FormatFacts& facts, const Scale& scale) {
-  Quantiser result{code_format(facts.codes), ScaleRule::ratio, group_size(call, x, quant, facts),
+  Quantizer result{code_format(facts.codes), ScaleRule::ratio, group_size(call, x, quant, facts),
                    quant.amax_floor};
   call.expect(quant.amax_floor >= 0 && std::isfinite(quant.amax_floor), "amax_floor",
               quant.amax_floor, "a finite number, 0 or more");
@@ -98,7 +98,7 @@ ScalePadding padding_of(const Rows& keys, int64_t outer, int64_t inner, int64_t 
 int64_t size_or_one(const Argument& x, int axis) { return axis < -x->rank ? 1 : x->size(axis); }
 
 void lower_swizzled(const Argument& x, const Argument& scales, int64_t groups,
-                    QuantisedRows& result) {
+                    QuantizedRows& result) {
   constexpr int64_t kRowTile = 128;
   const bool by_expert = x->rank == 3 && scales->rank == 3;
   const int64_t experts = by_expert ? x->size(0) : 1;
@@ -119,7 +119,7 @@ void lower_swizzled(const Argument& x, const Argument& scales, int64_t groups,
 }
 
 void lower_packed(const Argument& x, const Argument& scales, int64_t groups,
-                  QuantisedRows& result) {
+                  QuantizedRows& result) {
   const int64_t rows = size_or_one(x, -2);
   auto shape = x->shape;
   shape[x->rank - 1] = round_up(groups, 4) / 4;
@@ -133,7 +133,7 @@ void lower_packed(const Argument& x, const Argument& scales, int64_t groups,
 }
 
 template <class Void>
-QuantisedRows lower(Call& call, const Argument& x, const BasicQuantized<Void>& tensor) {
+QuantizedRows lower(Call& call, const Argument& x, const BasicQuantized<Void>& tensor) {
   const auto declare = [&](const char* name, const BasicView<Void>& view,
                            Types types) -> const Argument& {
     if constexpr (std::is_const_v<Void>) {
@@ -146,7 +146,7 @@ QuantisedRows lower(Call& call, const Argument& x, const BasicQuantized<Void>& t
   const auto index = static_cast<size_t>(quant.format);
   call.expect(index < std::size(kFormats), "format", static_cast<int>(quant.format), "a Format");
   const FormatFacts& facts = kFormats[index];
-  QuantisedRows result{lower_quantiser(call, x, quant, facts, tensor.scale)};
+  QuantizedRows result{lower_quantizer(call, x, quant, facts, tensor.scale)};
   const bool nibbles = facts.codes == DType::e2m1x2;
   const int64_t width = x->size(-1);
   result.codes =
@@ -157,7 +157,7 @@ QuantisedRows lower(Call& call, const Argument& x, const BasicQuantized<Void>& t
     call.expect_absent(static_cast<bool>(tensor.scales), "scales", "none with a static scale");
     return result;
   }
-  const int64_t groups = quant.group == kPerRow ? 1 : width / result.quantiser.group;
+  const int64_t groups = quant.group == kPerRow ? 1 : width / result.quantizer.group;
   if (quant.scale_layout == ScaleLayout::packed) {
     lower_packed(x, declare("scales", tensor.scales, DType::i32), groups, result);
     return result;
@@ -176,11 +176,11 @@ QuantisedRows lower(Call& call, const Argument& x, const BasicQuantized<Void>& t
 
 }  // namespace
 
-QuantisedRows lower_quantised(Call& call, const Argument& x, const MutableQuantized& tensor) {
+QuantizedRows lower_quantized(Call& call, const Argument& x, const MutableQuantized& tensor) {
   return lower(call, x, tensor);
 }
 
-QuantisedRows lower_quantised(Call& call, const Argument& x, const Quantized& tensor) {
+QuantizedRows lower_quantized(Call& call, const Argument& x, const Quantized& tensor) {
   return lower(call, x, tensor);
 }
 
