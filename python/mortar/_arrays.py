@@ -31,12 +31,15 @@ _ALIGNED_FROM_BYTES = 1 << 18
 
 _torch: Any = None
 _torch_tensor: Any = ()
-_plain_types: tuple[type, ...] = ()
+# Looking these up in the module would take a tenth of an allocation's time.
+_torch_empty_like: Any = None
+_contiguous: Any = None
 
 
 def connect_torch(module: Any) -> None:
-    global _torch, _torch_tensor, _plain_types
-    _torch, _torch_tensor, _plain_types = module, module.Tensor, (module.Tensor, type(None))
+    global _torch, _torch_tensor, _torch_empty_like, _contiguous
+    _torch, _torch_tensor = module, module.Tensor
+    _torch_empty_like, _contiguous = module.empty_like, module.contiguous_format
 
 
 def _is_numpy(x: object) -> bool:
@@ -50,14 +53,17 @@ def is_array(x: object) -> bool:
 
 def refuse_parameter(operator: str, residual: Any) -> None:
     """For a residual that is about to be overwritten, though the caller named it only as input."""
-    if not isinstance(residual, _torch_tensor):
+    is_plain = type(residual) is _torch_tensor
+    if not is_plain and not isinstance(residual, _torch_tensor):
         return
-    for each in (residual, residual._base):
-        # The first test only spares plain tensors the second, which is slow.
-        if type(each) not in _plain_types and isinstance(each, _torch.nn.Parameter):
+    base = residual._base
+    if is_plain and (base is None or type(base) is _torch_tensor):
+        return  # Asking whether something is a Parameter is slow.
+    for owner, found in ((residual, "a Parameter"), (base, "a view of a Parameter")):
+        if isinstance(owner, _torch.nn.Parameter):
             raise Error(
-                f"{operator}: residual is {'' if each is residual else 'a view of '}a Parameter, "
-                "which the sum would overwrite; expected a residual_out to receive it"
+                f"{operator}: residual is {found}, which the sum would overwrite; "
+                "expected a residual_out to receive it"
             )
 
 
@@ -87,7 +93,7 @@ def empty_like(x: Any) -> Any:
     if not isinstance(x, _torch_tensor):
         return _numpy_empty(x.shape, x.dtype) if _is_numpy(x) else None
     try:
-        return _torch.empty_like(x, memory_format=_torch.contiguous_format)
+        return _torch_empty_like(x, memory_format=_contiguous)
     except RuntimeError:
         if _is_dense(x):
             raise

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,9 +23,9 @@ import torch
 from mortar import _native
 from mortar._arrays import refuse_parameter
 
-_OVERLAP = (
-    "mortar writes to a buffer of which overlapping parts enter a compiled graph as separate "
-    "inputs, so that graph runs uncompiled. Pass the buffer once, and slice it inside."
+_UNCOMPILED = (
+    "A graph runs uncompiled, because mortar writes to a buffer of which separate inputs overlap, "
+    "or in which the graph names offsets. Pass the buffer once, whole, and slice it inside."
 )
 
 
@@ -48,19 +49,17 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not is_followed
 
 
-def _stand_in(tensor: torch.Tensor, keeps_offset: bool) -> torch.Tensor:
-    """The same memory and symbolic sizes, in a storage of its own."""
-    skipped = 0 if keeps_offset else tensor.storage_offset()
-    storage = tensor.untyped_storage()[skipped * tensor.itemsize :]
-    stand_in = tensor.new_empty(0)
-    stand_in.set_(storage, tensor.storage_offset() - skipped, tensor.shape, tensor.stride())
+def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory and symbolic sizes, at the start of a storage of its own."""
+    storage = tensor.untyped_storage()[tensor.storage_offset() * tensor.itemsize :]
+    stand_in = tensor.new_empty(0).set_(storage, 0, tensor.shape, tensor.stride())
 
     contexts = torch._guards.TracingContext.get().tensor_to_context
     symbols = {
         shapes: {
             source: symbol
             for source, symbol in known.items()
-            if keeps_offset or not source.endswith(".storage_offset()")
+            if not source.endswith(".storage_offset()")
         }
         for shapes, known in contexts[tensor].shape_env_to_source_to_symbol_cache.items()
     }
@@ -68,6 +67,16 @@ def _stand_in(tensor: torch.Tensor, keeps_offset: bool) -> torch.Tensor:
         contexts[tensor], shape_env_to_source_to_symbol_cache=symbols
     )
     return stand_in
+
+
+def _storages_with_named_offsets(graph: torch.fx.GraphModule) -> set[torch.UntypedStorage | None]:
+    return {
+        _storage(node.all_input_nodes[0].meta.get("example_value"))
+        for module in graph.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        if node.all_input_nodes and re.search("as_strided|storage_offset", str(node.target))
+    }
 
 
 class _Backend:
@@ -96,42 +105,39 @@ class _Backend:
             if storage in self.no_parameters
         ]
         written = [place for places in sharing.values() for place in places]
-        if not groups and not guarded:
+        named = _storages_with_named_offsets(graph)
+        pinned = [place for place in written if traced[place] in named]
+        if not groups and not guarded and not pinned:
             return self._compile(graph, inputs, written)
 
-        def overlap(arguments: Any) -> bool:
-            return any(_native.may_overlap(*[arguments[each] for each in one]) for one in groups)
+        def are_like_stand_ins(arguments: Any) -> bool:
+            for group in groups:
+                if _native.may_overlap(*[arguments[place] for place in group]):
+                    return False
+            return not pinned or all(arguments[place].storage_offset() == 0 for place in pinned)
 
         # A back end may change the graph that it is given.
         uncompiled = torch.fx.GraphModule(graph, copy.deepcopy(graph.graph)).forward
-        if overlap(inputs) or not all(_is_plain(inputs[each]) for one in groups for each in one):
-            logging.getLogger("mortar").warning(_OVERLAP)
-            compiled = uncompiled
-        else:
+        shared = (inputs[place] for group in groups for place in group)
+        if all(map(_is_plain, shared)) and are_like_stand_ins(inputs):
             compiled = self._compile(graph, inputs, written)
+        else:
+            logging.getLogger("mortar").warning(_UNCOMPILED)
+            compiled = uncompiled
 
         def run(*arguments: Any) -> Any:
             for place, operator in guarded:
                 refuse_parameter(operator, arguments[place])
-            return (uncompiled if groups and overlap(arguments) else compiled)(*arguments)
+            return (compiled if are_like_stand_ins(arguments) else uncompiled)(*arguments)
 
         return run
 
     def _compile(self, graph: torch.fx.GraphModule, inputs: list[Any], written: list[int]) -> Any:
-        # A graph that names offsets itself means the true ones.
-        keeps_offsets = any(
-            word in str(node.target)
-            for module in graph.modules()
-            if isinstance(module, torch.fx.GraphModule)
-            for node in module.graph.nodes
-            if node.op != "placeholder"
-            for word in ("as_strided", "storage_offset")
-        )
         self._note_hidden_bases(graph)
         shown = list(inputs)
         for place in written:
             if _is_plain(inputs[place]) and not inputs[place].is_meta:
-                shown[place] = _stand_in(inputs[place], keeps_offsets)
+                shown[place] = _stand_in(inputs[place])
         return self._backend(graph, shown)
 
     def _note_hidden_bases(self, graph: torch.fx.GraphModule) -> None:
@@ -162,11 +168,11 @@ def current_backend() -> _Backend | None:
     current_translator = InstructionTranslator.current_tx
     try:
         translator = current_translator()
-    except AttributeError:  # It has no other way to say that there is none.
+    except AttributeError:  # How some releases say that there is none.
+        translator = None
+    if translator is None or translator.output.export:
         return None
     output = translator.output
-    if output.export:
-        return None
     if not isinstance(output.compiler_fn, _Backend):
         output.compiler_fn = _Backend(output.compiler_fn)  # type: ignore[arg-type]
         # PyTorch's caches would otherwise serve what another version of mortar made of this graph.

@@ -14,11 +14,11 @@ import torch
 from mortar import _native
 from mortar.errors import Error
 
-# Exported programs keep positions in this list, so it may only grow.
-_DTYPES = (
-    torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8, torch.int32, torch.int64,
-    torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e8m0fnu,
-    torch.float4_e2m1fn_x2,
+# In the order of `DType` in dtype.hpp. Exported programs keep positions in it, so it may only grow.
+DTYPES = (
+    torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e4m3fnuz,
+    torch.float8_e5m2, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu, torch.int8, torch.uint8,
+    torch.int32, torch.int64,
 )  # fmt: skip
 
 # For each trace, the bases that `_note_base` has named, by their storage.
@@ -36,14 +36,14 @@ class Window(NamedTuple):
     base_strides: Sequence[int]
 
     def packed(self) -> list[int]:
-        head = [self.holder, _DTYPES.index(self.dtype), self.byte_offset, len(self.shape)]
+        head = [self.holder, DTYPES.index(self.dtype), self.byte_offset, len(self.shape)]
         return [*head, *self.shape, *self.strides, *self.base_strides]
 
     @classmethod
     def unpacked(cls, numbers: Sequence[int]) -> "Window":
         holder, dtype, offset, rank, *rest = numbers
         shape, strides, base_strides = rest[:rank], rest[rank : 2 * rank], rest[2 * rank :]
-        return cls(holder, _DTYPES[dtype], offset, shape, strides, base_strides)
+        return cls(holder, DTYPES[dtype], offset, shape, strides, base_strides)
 
     def view_in(self, base: torch.Tensor) -> torch.Tensor:
         offset = (_byte_offset(base) + self.byte_offset) // self.dtype.itemsize
@@ -112,7 +112,8 @@ def _from_symbols(number: Any) -> Any:
     from torch.utils._sympy.interp import sympy_interp
     from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-    shapes, formula = number.node.shape_env, number.node.expr
+    node: Any = number.node
+    shapes, formula = node.shape_env, node.expr
     symbols = {each: shapes.create_symintnode(each, hint=None) for each in formula.free_symbols}
     return sympy_interp(PythonReferenceAnalysis, symbols, formula)
 
@@ -128,10 +129,11 @@ def _base_of(tensor: torch.Tensor) -> torch.Tensor:
 def _in_windows(operator: Any, given: Sequence[Any], noted: dict[Any, torch.Tensor]) -> list[Any]:
     """The arguments of the windowed form of a call."""
     windows: dict[int, list[int] | None] = dict.fromkeys(written_positions(operator))
-    arguments, holders = list(given), {}
+    holders: dict[torch.UntypedStorage, int] = {}
+    arguments = list(given)
     for place in windows:
         # The library refuses any other type by name.
-        if (view := given[place]) is None or view.dtype not in _DTYPES:
+        if (view := given[place]) is None or view.dtype not in DTYPES:
             continue
         storage = view.untyped_storage()
         base = noted.get(storage, _base_of(view))

@@ -1,5 +1,8 @@
 """Registers each flat function as `torch.ops.mortar.<name>`."""
 
+import contextlib
+import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -85,9 +88,26 @@ def _fake_kernel(name: str, operator: Any) -> Callable[..., None]:
                 raise Error(
                     f"{name}: {argument} is on {tensor.device}; expected {device}, like {first}"
                 )
+            # Inductor's direct calls do not look.
+            if tensor.is_neg():
+                raise Error(
+                    f"{name}: {argument} is a lazily negated view; "
+                    "expected the result of its resolve_neg()"
+                )
         if backend := _dynamo.current_backend():
             written = (arguments[place] for place in positions)
             backend.written.update(each.untyped_storage() for each in written if each is not None)
+
+    return kernel
+
+
+def _windowed_fake_kernel(name: str, windowed: Any) -> Callable[..., None]:
+    def kernel(*_arguments: Any) -> None:
+        # Inductor passes here before it lowers a graph. Importing it any sooner would take seconds.
+        if "torch._inductor.lowering" in sys.modules:
+            # Without this lowering it calls the dispatcher, which is only slower.
+            with contextlib.suppress(ImportError, AttributeError):
+                importlib.import_module("mortar._inductor").lower(name, windowed)
 
     return kernel
 
@@ -112,7 +132,7 @@ def _register_operator(name: str, schema: str) -> Any:
     _functionalize.register_windows(operator, windowed, _library)
     kernel = _functionalize.windowed_kernel(name, operator)
     _library.impl(windowed, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(windowed, _fake_kernel(name, windowed), lib=_library)
+    torch.library.register_fake(windowed, _windowed_fake_kernel(name, windowed), lib=_library)
 
     # The extension refuses by name whatever it cannot read, so every back end goes to it.
     for backends in ("CompositeExplicitAutograd", "NestedTensorCPU", "NestedTensorCUDA"):

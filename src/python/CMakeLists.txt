@@ -1,6 +1,6 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(mortar_python MODULE call.cc module.cc numpy.cc operators.cc torch.cc)
+Python_add_library(mortar_python MODULE argument_reader.cc module.cc numpy.cc schemas.cc torch.cc)
 target_compile_definitions(mortar_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(mortar_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(mortar_python PRIVATE mortar_objects ${CMAKE_DL_LIBS})

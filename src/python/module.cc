@@ -6,12 +6,13 @@
 #include <string_view>
 #include <vector>
 
-#include "call.hpp"
+#include "argument_reader.hpp"
+#include "flat/operators.hpp"
 #include "mortar/error.hpp"
 #include "mortar/runtime.hpp"
 #include "object.hpp"
-#include "operators.hpp"
 #include "ops/overlap.hpp"
+#include "schemas.hpp"
 #include "torch.hpp"
 
 namespace mortar::python {
@@ -44,31 +45,46 @@ PyCFunction as_method(PyObject* (*function)(PyObject*, PyObject* const*, Py_ssiz
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
 }
 
-// `self` is what bind() made: (the operator's index, its detour or None).
+constexpr const auto& kBindings = flat::kBindings<ArgumentReader>;
+
+// `self` is what flat_function() made: (the operator's index, its detour or None).
+template <Caller kCaller>
 PyObject* call_operator(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
   return guarded([&] {
-    const Binding& target = operators()[PyLong_AsSize_t(PyTuple_GetItem(self, 0))];
-    PyObject* detour = PyTuple_GetItem(self, 1);
+    const auto& binding = kBindings[PyLong_AsSize_t(PyTuple_GetItem(self, 0))];
     const std::span<PyObject* const> objects(arguments, count);
-    Call call(target.name, objects, detour != Py_None);
-    target.call(call);
-    if (!call.detoured()) return Py_NewRef(Py_None);
-    return PyObject_CallObject(detour, tuple_of(objects).get());
+    ArgumentReader reader(binding.name, objects, kCaller);
+    binding.call(reader);
+    if (!reader.detoured()) return Py_NewRef(Py_None);
+    return PyObject_CallObject(PyTuple_GetItem(self, 1), tuple_of(objects).get());
   });
 }
 
-PyObject* bind(PyObject* /*module*/, PyObject* arguments) {
-  static PyMethodDef definition{"flat_call", as_method(call_operator), METH_FASTCALL, nullptr};
-  const char* name = nullptr;
-  PyObject* detour = nullptr;
-  if (PyArg_ParseTuple(arguments, "sO", &name, &detour) == 0) return nullptr;
+template <Caller kCaller>
+PyObject* flat_function(const char* name, PyObject* detour) {
+  static PyMethodDef definition{"flat_call", as_method(call_operator<kCaller>), METH_FASTCALL,
+                                nullptr};
   return guarded([&] {
-    for (Py_ssize_t index = 0; index < std::ssize(operators()); ++index) {
-      if (std::string_view(name) != operators()[index].name) continue;
+    for (Py_ssize_t index = 0; index < std::ssize(kBindings); ++index) {
+      if (std::string_view(name) != kBindings[index].name) continue;
       return PyCFunction_New(&definition, own(Py_BuildValue("nO", index, detour)).get());
     }
     return PyErr_Format(PyExc_KeyError, "%s", name);
   });
+}
+
+PyObject* bind(PyObject* /*module*/, PyObject* arguments) {
+  const char* name = nullptr;
+  PyObject* detour = nullptr;
+  if (PyArg_ParseTuple(arguments, "sO", &name, &detour) == 0) return nullptr;
+  return detour == Py_None ? flat_function<Caller::dispatcher>(name, detour)
+                           : flat_function<Caller::program>(name, detour);
+}
+
+PyObject* bind_in_graph(PyObject* /*module*/, PyObject* arguments) {
+  const char* name = nullptr;
+  if (PyArg_ParseTuple(arguments, "s", &name) == 0) return nullptr;
+  return flat_function<Caller::graph>(name, Py_None);
 }
 
 PyObject* connect_torch(PyObject* /*module*/, PyObject* torch_module) {
@@ -129,23 +145,13 @@ PyObject* wait_for_gpu(PyObject* /*module*/, PyObject* arguments) {
   });
 }
 
-Object schemas() {
-  Object all = own(PyDict_New());
-  for (const Binding& each : operators()) {
-    std::string arguments;
-    Call call(arguments);
-    each.call(call);
-    const Object schema = own(PyUnicode_FromFormat("(%s) -> ()", arguments.c_str()));
-    if (PyDict_SetItemString(all.get(), each.name, schema.get()) != 0) throw PythonError();
-  }
-  return all;
-}
-
 PyObject* create_module() {
   static auto functions = std::to_array<PyMethodDef>({
       {"bind", bind, METH_VARARGS,
        "bind(name, detour): an operator's flat function. A call that PyTorch's dispatcher has to "
        "see goes to detour(*arguments), unless that is None."},
+      {"bind_in_graph", bind_in_graph, METH_VARARGS,
+       "bind_in_graph(name): an operator's flat function, for the code that Inductor generates."},
       {"connect_torch", connect_torch, METH_O, "Whether tensors of this PyTorch can be used."},
       {"may_overlap", as_method(tensors_may_overlap), METH_FASTCALL,
        "Whether any two of these tensors share a byte. True where that cannot be told."},

@@ -37,6 +37,8 @@ struct Library {
   int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, TaskRange run,
                           void* closure) = nullptr;
   int32_t (*get_num_threads)(uint32_t* count) = nullptr;
+  // From torch/csrc/inductor/aoti_torch/c/shim.h, which is as stable. It spares a Python call.
+  bool (*grad_mode_is_enabled)() = nullptr;
 };
 
 Library library;
@@ -112,11 +114,24 @@ Device device_of(const Argument& tensor, const dlpack::Tensor& borrowed) {
 
 // A view of freed storage, as sharded models keep, has its offset for an address. Real addresses
 // are too high to be an offset, except in the heap of an interpreter that is not relocatable.
-bool lacks_storage(const Argument& tensor, const MutableView& view) {
-  const auto address = reinterpret_cast<uintptr_t>(view.data);
+bool lacks_storage(const Argument& tensor, const dlpack::Tensor& borrowed) {
+  const auto address = reinterpret_cast<uintptr_t>(borrowed.data) + borrowed.byte_offset;
   if (address >= uintptr_t{1} << 40) return false;
+  if (std::count(borrowed.shape, borrowed.shape + borrowed.ndim, 0) > 0) return false;
   const Object offset = call(library.storage_offset, tensor.object);
-  return address == 0 || address == PyLong_AsSize_t(offset.get()) * size_of(view.dtype);
+  const size_t element_bytes = size_t{borrowed.dtype.bits} * borrowed.dtype.lanes / 8;
+  return borrowed.data == nullptr || address == PyLong_AsSize_t(offset.get()) * element_bytes;
+}
+
+std::optional<Start> borrow(const Argument& tensor, dlpack::Tensor& borrowed) {
+  if (library.exchange->borrow_tensor(tensor.object, &borrowed) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  if (lacks_storage(tensor, borrowed)) return std::nullopt;
+  char* data = static_cast<char*>(borrowed.data);
+  return Start{device_of(tensor, borrowed),
+               data != nullptr ? data + borrowed.byte_offset : nullptr};
 }
 
 }  // namespace
@@ -161,6 +176,7 @@ bool connect(PyObject* module) {
   if (void* handle = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD)) {
     find_symbol(handle, "torch_parallel_for", found.parallel_for);
     find_symbol(handle, "torch_get_num_threads", found.get_num_threads);
+    find_symbol(handle, "aoti_torch_grad_mode_is_enabled", found.grad_mode_is_enabled);
   }
   library = std::move(found);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
@@ -179,7 +195,10 @@ bool is_observed() {
                      [](PyObject* observer) { return PyObject_IsTrue(call(observer).get()) != 0; });
 }
 
-bool is_grad_enabled() { return is_true(call(library.is_grad_enabled)); }
+bool is_grad_enabled() {
+  if (library.grad_mode_is_enabled != nullptr) return library.grad_mode_is_enabled();
+  return is_true(call(library.is_grad_enabled));
+}
 
 bool needs_dispatcher(PyObject* tensor, bool grad_enabled) {
   const PyTypeObject* type = Py_TYPE(tensor);
@@ -194,30 +213,25 @@ void refuse_negated(const Argument& tensor) {
 }
 
 MutableView view_of(const Argument& tensor) {
-  MutableView view;  // Every path returns it, so that it is built in the caller's place.
   dlpack::Tensor borrowed{};
-  if (library.exchange->borrow_tensor(tensor.object, &borrowed) != 0) {
-    PyErr_Clear();
-    return view;
-  }
+  MutableView view;  // Every path returns it, so that it is built in the caller's place.
+  const std::optional<Start> start = borrow(tensor, borrowed);
+  if (!start) return view;
   tensor.check_rank(borrowed.ndim);
-
+  view.device = start->device;
+  view.data = start->data;
+  view.dtype = type_of(tensor, borrowed.dtype);
   view.rank = borrowed.ndim;
-  bool is_empty = false;
   for (int axis = 0; axis < view.rank; ++axis) {
     view.shape[axis] = borrowed.shape[axis];
     view.strides[axis] = borrowed.strides[axis];
-    is_empty |= view.shape[axis] == 0;
-  }
-  view.dtype = type_of(tensor, borrowed.dtype);
-  if (borrowed.data != nullptr)
-    view.data = static_cast<char*>(borrowed.data) + borrowed.byte_offset;
-  if (!is_empty && lacks_storage(tensor, view)) {
-    view = {};
-  } else {
-    view.device = device_of(tensor, borrowed);
   }
   return view;
+}
+
+std::optional<Start> start_of(const Argument& tensor) {
+  dlpack::Tensor borrowed{};
+  return borrow(tensor, borrowed);
 }
 
 void mark_written(std::span<PyObject* const> tensors) {

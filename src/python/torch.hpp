@@ -2,6 +2,7 @@
 // and one build serves every release from 2.10.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "mortar/runtime.hpp"
@@ -30,6 +31,14 @@ void refuse_negated(const Argument& tensor);
 
 /// The tensor's memory. An absent view if it has none with strides: meta, sparse, batched...
 MutableView view_of(const Argument& tensor);
+
+struct Start {
+  Device device;
+  char* data;
+};
+
+/// The tensor's first element, whatever its type and rank. Absent as for view_of().
+std::optional<Start> start_of(const Argument& tensor);
 
 /// Tells autograd that these were written, so that it refuses to use a copy that it had saved.
 void mark_written(std::span<PyObject* const> tensors);

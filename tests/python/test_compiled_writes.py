@@ -294,9 +294,11 @@ def test_a_graph_that_names_an_offset_keeps_it():
         add_and_norm(x, r.as_strided((2, 16), (16, 1), 48))
 
     x, actual, expected = gaussian(2, 16), gaussian(8, 16, seed=1), gaussian(8, 16, seed=1)
-    torch.compile(layer, fullgraph=True)(x, actual[2:])
-    layer(x, expected[2:])
-    assert_same_bits(actual, expected)
+    compiled = torch.compile(layer, fullgraph=True)
+    for first in (0, 2, 1):
+        compiled(x, actual[first : first + 6])
+        layer(x, expected[first : first + 6])
+        assert_same_bits(actual, expected)
 
 
 def test_an_exported_program_takes_other_strides():

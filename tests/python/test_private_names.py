@@ -26,6 +26,10 @@ NAMES = [
     "torch._dynamo.symbolic_convert:InstructionTranslator.current_tx",
     "torch._guards:TracingContext.get",
     "torch._higher_order_ops.auto_functionalize:get_base",
+    "torch._inductor.ir:FallbackKernel",
+    "torch._inductor.ir:ReinterpretView",
+    "torch._inductor.lowering:register_lowering",
+    "torch._inductor.virtualized:V",
     "torch._ops:OpOverload._schema",
     "torch._subclasses.functional_tensor:FunctionalTensorMode",
     "torch.autograd.forward_ad:_current_level",
@@ -40,30 +44,23 @@ def lose(name):
     path, _, attribute = path.rpartition(".")
     owner = pkgutil.resolve_name(f"{module}:{path}")
     in_class = isinstance(owner, type)
-    value = vars(owner).get(attribute) if in_class else vars(owner).pop(attribute, None)
-
-    def refuse_mortar():
-        if sys._getframe(2).f_globals["__name__"].startswith("mortar"):
-            raise AttributeError(attribute)
+    value = vars(owner).get(attribute)
 
     class Hidden:
         def __get__(self, instance, kind):
-            refuse_mortar()
-            return vars(instance)[attribute] if value is None else value.__get__(instance, kind)
+            if sys._getframe(1).f_globals["__name__"].startswith("mortar"):
+                raise AttributeError(attribute)
+            if in_class and value is not None:
+                return value.__get__(instance, kind)
+            return vars(instance)[attribute]
 
         def __set__(self, instance, new):
             vars(instance)[attribute] = new
 
-    def module_getattr(wanted):
-        if wanted != attribute:
-            raise AttributeError(wanted)
-        refuse_mortar()
-        return value
-
     if in_class:
         setattr(owner, attribute, Hidden())
     else:
-        owner.__getattr__ = module_getattr
+        owner.__class__ = type("Module", (type(owner),), {attribute: Hidden()})
 
 
 def try_without(name):
@@ -102,8 +99,10 @@ def try_without(name):
     def layer(left, right, row):
         norm(x, residual=left[row : row + 2], out=right[:2])
 
-    compiled = torch.compile(layer, backend="aot_eager")
-    with right_or_refused():
+    # Without a name of Inductor's, calls only go by the dispatcher.
+    for_speed = "_inductor" in name
+    compiled = torch.compile(layer, backend="inductor" if for_speed else "aot_eager")
+    with contextlib.nullcontext() if for_speed else right_or_refused():
         for first, row in [(2, 0), (5, 0), (1, 2)]:
             actual, expected = torch.zeros(12, 32), torch.zeros(12, 32)
             compiled(*actual[first : first + 4].chunk(2, 1), row)
@@ -114,7 +113,7 @@ def try_without(name):
 def test_losing_a_private_name_gives_a_right_result_or_an_error():
     from helpers import finish, start_python
 
-    status, out, err = finish(start_python(__file__))
+    status, out, err = finish(start_python(__file__, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1"))
     assert status == 0, err
     assert out.split() == NAMES, err
 
@@ -124,7 +123,7 @@ def test_the_names_that_are_imported_from_private_modules_are_all_tried():
 
     source = "".join(path.read_text() for path in Path(mortar.__file__).parent.glob("_*.py"))
     imports = re.findall(r"from (torch\S*\._\S+) import (\w+)", source)
-    assert imports
+    imports.remove(("torch._inductor", "ir"))  # A module, whose members are listed.
     assert {":".join(each) for each in imports} <= set(NAMES)
 
 
@@ -147,7 +146,7 @@ def test_importing_pytorch_survives_a_failure_to_register():
 
 
 if __name__ == "__main__":
-    torch.compile(torch.neg, backend="aot_eager")(torch.ones(1))  # Its imports are slow.
+    torch.compile(torch.mm)(torch.ones(2, 2), torch.ones(2, 2))  # Its imports are slow.
     for name in NAMES:
         if os.fork() == 0:
             try:

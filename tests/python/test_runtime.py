@@ -217,7 +217,8 @@ def test_a_million_calls_leave_memory_and_references_as_they_were():
             resident_pages(),
         )
 
-    references, objects, pages = after(200)
+    # Long enough to fill Python's lists of free tuples, which keep 2,000 of each length.
+    references, objects, pages = after(2000)
     references_then, objects_then, pages_then = after(1_000_000 // len(calls) + 1)
     assert references_then == references
     # Each of the calls is made over 20,000 times, so a leak in any one would pass these limits.

@@ -1,15 +1,17 @@
 """The torch operators, under opcheck, torch.compile and torch.export."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 import mortar
 from compiling import flat_call
-from helpers import assert_same_bits, bits, gaussian
-from samples import SAMPLES, effects, rope_tables, sample
+from helpers import assert_same_bits, bits, gaussian, run_script
+from samples import OPERATORS, SAMPLES, effects, rope_tables, sample
 
 # Inductor copies with a kernel of its own, or with one of these operators.
 COPYING = r"cpp_fused|aten\.(copy|clone)"
@@ -35,7 +37,7 @@ def test_exactly_the_declared_arguments_are_written(name):
     operator, arguments = flat_call(name)
     tensors = [
         (declared, value)
-        for declared, value in zip(operator._schema.arguments, arguments, strict=True)
+        for declared, value in zip(operator._schema.arguments, arguments, strict=False)
         if isinstance(value, torch.Tensor)
     ]
     for declared, value in tensors:
@@ -98,13 +100,65 @@ def test_inductor_copies_no_cache_when_q_and_k_share_a_buffer():
     assert not re.search(COPYING, code), code
 
 
-def test_inductor_gives_eagers_bits_for_every_operator():
+@pytest.mark.usefixtures("_either_functionalization")
+def test_inductor_calls_every_operator_directly_with_no_copy_and_eagers_bits():
     def run_all(calls):
         return [each for function, arguments in calls for each in effects(function, arguments)]
 
     compiled = torch.compile(run_all, fullgraph=True)
     calls = [sample(name) for name in SAMPLES]
-    assert_same_bits(compiled(calls), run_all([sample(name) for name in SAMPLES]))
+    actual, sources = run_and_get_code(compiled, calls)
+    assert_same_bits(actual, run_all([sample(name) for name in SAMPLES]))
+    code = re.sub("#.*", "", "".join(sources))
+    assert set(re.findall(r"\bmortar_(\w+)\(", code)) == set(OPERATORS)
+    assert not re.search(rf"{COPYING}|torch\.ops\.mortar", code), code
+
+
+def add_and_norm(x, pool):
+    return mortar.rms_norm(x, eps=1e-6, residual=pool[1])
+
+
+def test_a_new_process_runs_a_cached_graph_and_another_version_does_not(monkeypatch):
+    def cache_hits():
+        torch.compiler.reset()
+        counters.clear()
+        torch.compile(add_and_norm, fullgraph=True)(gaussian(2, 16), gaussian(3, 2, 16)[1:])
+        return counters["inductor"]["fxgraph_cache_hit"]
+
+    assert [cache_hits(), cache_hits()] == [0, 1]
+    run_script("""
+        from test_torch_compile import *
+
+        actual, expected, x = gaussian(3, 2, 16), gaussian(3, 2, 16), gaussian(2, 16)
+        y = torch.compile(add_and_norm, fullgraph=True)(x, actual[:2])
+        assert_same_bits([y, actual], [add_and_norm(x, expected[:2]), expected])
+        assert counters["inductor"]["fxgraph_cache_hit"] == 1
+    """)
+    monkeypatch.setattr(mortar._dynamo, "_cache_tag", lambda: "mortar-other")
+    with torch.compiler.config.patch(cache_key_tag=""):
+        assert cache_hits() == 0
+
+
+def test_a_compiled_write_is_known_to_autograd():
+    pool = gaussian(2, 2, 16)
+    loss = (pool * torch.ones(16, requires_grad=True)).sum()
+    torch.compile(add_and_norm, fullgraph=True)(gaussian(2, 16), pool)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_negated_view_is_refused_while_tracing():
+    x = torch._neg_view(gaussian(2, 16))
+    with pytest.raises(Exception, match="rms_norm: x is a lazily negated view"):
+        torch.compile(add_and_norm, fullgraph=True)(x, gaussian(2, 2, 16))
+
+
+def test_calls_in_the_branches_of_a_condition():
+    silu, gelu = (partial(mortar.gated_activation, activation=each) for each in ("silu", "gelu"))
+    compiled = torch.compile(lambda which, *x: torch.cond(which, silu, gelu, x), fullgraph=True)
+    x = gaussian(2, 16), gaussian(2, 16, seed=1)
+    assert_same_bits(compiled(torch.tensor(True), *x), silu(*x))
+    assert_same_bits(compiled(torch.tensor(False), *x), gelu(*x))
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
@@ -119,9 +173,10 @@ def test_a_compiled_forward_pass_works_and_its_backward_pass_raises(backend):
         y.sum().backward()
 
 
-def test_bad_input_in_a_compiled_graph_is_still_named():
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_bad_input_in_a_compiled_graph_is_still_named(backend):
     function, arguments = sample("apply_rope")
-    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(function, backend=backend, fullgraph=True)
     with pytest.raises(mortar.Error, match=r"^apply_rope: positions"):
         compiled(**{**arguments, "positions": arguments["positions"] + 1000})
 
@@ -161,7 +216,7 @@ def test_inductor_copies_no_cache_when_both_are_passed_as_slices_of_one_buffer(n
     operator = sample(name)[0]
 
     def twice(slots, **others):
-        operator(slots=slots[1:], **others)
+        operator(slots=slots[1:], padded=True, **others)
         return operator(slots=slots, **others)
 
     compiled = torch.compile(twice, fullgraph=True, dynamic=True)

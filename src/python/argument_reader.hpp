@@ -17,24 +17,25 @@
 
 namespace mortar::python {
 
-/// Python's arguments, as a source for the bindings of flat/operators.hpp.
-///
-/// A Call with no arguments collects the names and types that the binding asks for instead. They
-/// become the schema of the torch operator, which therefore cannot differ from the binding.
-class Call {
- public:
-  /// With `may_detour`, a call that PyTorch's dispatcher has to see is read but not run.
-  Call(const char* operator_name, std::span<PyObject* const> arguments, bool may_detour)
-      : operator_name_(operator_name), arguments_(arguments), may_detour_(may_detour) {}
+/// Who makes a call, which tells what has been seen to already.
+enum class Caller {
+  program,     ///< A call that PyTorch's dispatcher has to see is read, but not run.
+  dispatcher,  ///< Autograd, modes and subclasses have had their turn.
+  graph,       ///< Inductor's code, whose tensors were checked when it was traced, and which
+               ///< tells autograd of its writes itself. It may give a view as a tuple.
+};
 
-  /// Appends the declaration of each argument that is read to `schema`.
-  explicit Call(std::string& schema) : schema_(&schema) {}
+/// Python's arguments, as a source for the bindings of flat/operators.hpp.
+class ArgumentReader {
+ public:
+  ArgumentReader(const char* operator_name, std::span<PyObject* const> arguments, Caller caller)
+      : operator_name_(operator_name), arguments_(arguments), caller_(caller) {}
 
   // None is an absent view in all four. The library refuses that where it needs the argument.
-  View input(const char* name) { return array(name, "Tensor", false); }
-  View optional_input(const char* name) { return array(name, "Tensor?", false); }
-  MutableView output(const char* name) { return array(name, "Tensor(!)", true); }
-  MutableView optional_output(const char* name) { return array(name, "Tensor(!)?", true); }
+  View input(const char* name) { return array(name, false); }
+  View optional_input(const char* name) { return array(name, false); }
+  MutableView output(const char* name) { return array(name, true); }
+  MutableView optional_output(const char* name) { return array(name, true); }
 
   float number(const char* name);
   std::optional<float> optional_number(const char* name);
@@ -42,9 +43,8 @@ class Call {
   uint32_t bit_set(const char* name);
   bool flag(const char* name);
   /// The dispatcher leaves out the last arguments where they have their defaults.
-  bool gives(const char* /*name*/, const char* standard) {
-    standard_ = standard;
-    return schema_ != nullptr || position_ < arguments_.size();
+  [[nodiscard]] bool gives(const char* /*name*/, const char* /*standard*/) const {
+    return position_ < arguments_.size();
   }
   /// None is all zeros.
   std::array<int64_t, 3> optional_triple(const char* name);
@@ -52,7 +52,6 @@ class Call {
   template <class Enum, size_t kCount>
   Enum choice(const char* name, const std::array<flat::Named<Enum>, kCount>& choices) {
     const Argument argument = next(name, "str");
-    if (schema_ != nullptr) return {};
     const std::string_view given = text_or_empty(argument.object);
     for (const auto& choice : choices) {
       if (given == choice.name) return choice.value;
@@ -83,23 +82,26 @@ class Call {
   static std::string_view text_or_empty(PyObject* object);
 
   Argument next(const char* name, const char* type);
-  void declare(const char* name, std::string type);
-  MutableView array(const char* name, const char* type, bool written);
+  MutableView array(const char* name, bool written);
   MutableView tensor(const Argument& argument, bool written);
+  void examine(const Argument& tensor);
+  MutableView window(const Argument& argument);
   [[nodiscard]] bool is_ready() const;
 
-  const char* operator_name_ = "";
+  const char* operator_name_;
   std::span<PyObject* const> arguments_;
+  Caller caller_;
   size_t position_ = 0;
-  std::string* schema_ = nullptr;
-  const char* standard_ = nullptr;  // The default of the argument that is being read.
 
-  bool may_detour_ = false;
   bool detoured_ = false;
   std::optional<bool> grad_enabled_;  // Asked at the first tensor.
   const char* numpy_argument_ = nullptr;
   std::array<PyObject*, kMostWrittenViews> written_{};
   size_t written_count_ = 0;
+
+  // Windows mostly lie in one buffer.
+  PyObject* last_buffer_ = nullptr;
+  std::optional<torch::Start> last_start_;
 };
 
 }  // namespace mortar::python

@@ -1,5 +1,6 @@
-#include "call.hpp"
+#include "argument_reader.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -32,30 +33,36 @@ std::optional<int64_t> to_integer(PyObject* object) {
   return value;
 }
 
-}  // namespace
-
-float Call::number(const char* name) {
-  const Argument argument = next(name, "float");
-  return schema_ != nullptr ? 0 : to_number(argument);
+[[noreturn]] void refuse_unstrided(const Argument& tensor) {
+  tensor.refuse("has no strided memory", "a dense tensor that holds data");
 }
 
-std::optional<float> Call::optional_number(const char* name) {
+int64_t integer_at(PyObject* tuple, Py_ssize_t index) {
+  PyObject* item = PyTuple_GetItem(tuple, index);
+  const std::optional<int64_t> value = item != nullptr ? to_integer(item) : std::nullopt;
+  if (!value) throw PythonError();
+  return *value;
+}
+
+}  // namespace
+
+float ArgumentReader::number(const char* name) { return to_number(next(name, "float")); }
+
+std::optional<float> ArgumentReader::optional_number(const char* name) {
   const Argument argument = next(name, "float?");
   if (argument.object == Py_None) return std::nullopt;
   return to_number(argument);
 }
 
-int64_t Call::integer(const char* name) {
+int64_t ArgumentReader::integer(const char* name) {
   const Argument argument = next(name, "int");
-  if (schema_ != nullptr) return 0;
   const std::optional<int64_t> value = to_integer(argument.object);
   if (!value) argument.refuse_value("a 64-bit integer");
   return *value;
 }
 
-uint32_t Call::bit_set(const char* name) {
+uint32_t ArgumentReader::bit_set(const char* name) {
   const Argument argument = next(name, "int");
-  if (schema_ != nullptr) return 0;
   const int64_t value = to_integer(argument.object).value_or(-1);
   if (value < 0 || value > std::numeric_limits<uint32_t>::max()) {
     argument.refuse_value("a set of flags");
@@ -63,14 +70,14 @@ uint32_t Call::bit_set(const char* name) {
   return static_cast<uint32_t>(value);
 }
 
-bool Call::flag(const char* name) {
+bool ArgumentReader::flag(const char* name) {
   const Argument argument = next(name, "bool");
   const int truth = PyObject_IsTrue(argument.object);
   if (truth < 0) argument.refuse_type("True or False");
   return truth != 0;
 }
 
-std::array<int64_t, 3> Call::optional_triple(const char* name) {
+std::array<int64_t, 3> ArgumentReader::optional_triple(const char* name) {
   constexpr const char* kExpected = "None, or 3 integers that are not all 0";
   const Argument argument = next(name, "int[]?");
   std::array<int64_t, 3> values{};
@@ -86,7 +93,7 @@ std::array<int64_t, 3> Call::optional_triple(const char* name) {
 }
 
 // A launch waits when the GPU's queue is full, so its size says nothing.
-bool Call::is_long(const Layout& largest) {
+bool ArgumentReader::is_long(const Layout& largest) {
   double elements = 1;
   for (int axis = 0; axis < largest.rank; ++axis) {
     elements *= static_cast<double>(largest.shape[axis]);
@@ -94,31 +101,22 @@ bool Call::is_long(const Layout& largest) {
   return largest.device.is_gpu() || elements >= kLongCallElements;
 }
 
-std::string_view Call::text_or_empty(PyObject* object) {
+std::string_view ArgumentReader::text_or_empty(PyObject* object) {
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(object, &size);
   return text != nullptr ? std::string_view(text, size) : std::string_view();
 }
 
-Argument Call::next(const char* name, const char* type) {
+Argument ArgumentReader::next(const char* name, const char* type) {
   if (position_ < arguments_.size()) return {operator_name_, name, arguments_[position_++]};
-  const Argument missing{operator_name_, name, Py_None};
-  if (schema_ == nullptr) missing.refuse("is missing", type);
-  declare(name, type);
-  return missing;
+  Argument{operator_name_, name, Py_None}.refuse("is missing", type);
 }
 
-// Each written tensor gets an alias set of its own, named after the argument.
-void Call::declare(const char* name, std::string type) {
-  if (const size_t mark = type.find('!'); mark != std::string::npos) type.insert(mark, name);
-  schema_->append(schema_->empty() ? "" : ", ").append(type).append(" ").append(name);
-  if (standard_ != nullptr) schema_->append("=").append(standard_);
-}
-
-MutableView Call::array(const char* name, const char* type, bool written) {
-  const Argument argument = next(name, type);
+MutableView ArgumentReader::array(const char* name, bool written) {
+  const Argument argument = next(name, "Tensor");
   if (argument.object == Py_None) return {};
   if (torch::is_tensor(argument.object)) return tensor(argument, written);
+  if (caller_ == Caller::graph) return window(argument);
   if (!numpy::is_array(argument.object)) {
     argument.refuse_type("a NumPy array, or a tensor of PyTorch 2.10 or later");
   }
@@ -126,25 +124,63 @@ MutableView Call::array(const char* name, const char* type, bool written) {
   return numpy::view_of(argument, written);
 }
 
-MutableView Call::tensor(const Argument& argument, bool written) {
-  if (may_detour_ && !grad_enabled_.has_value()) {
-    grad_enabled_ = torch::is_grad_enabled();
-    detoured_ = torch::is_observed();
+MutableView ArgumentReader::tensor(const Argument& argument, bool written) {
+  if (caller_ != Caller::graph) {
+    // A tensor that is updated in place comes twice, and each question to PyTorch is slow.
+    const auto earlier = arguments_.first(position_ - 1);
+    if (std::find(earlier.begin(), earlier.end(), argument.object) == earlier.end()) {
+      examine(argument);
+    }
+    if (written) written_.at(written_count_++) = argument.object;
   }
-  if (may_detour_ && !detoured_)
-    detoured_ = torch::needs_dispatcher(argument.object, *grad_enabled_);
-
-  if (!detoured_) torch::refuse_negated(argument);
   MutableView view = detoured_ ? MutableView() : torch::view_of(argument);
   if (!view && !detoured_) {
-    if (!may_detour_) argument.refuse("has no strided memory", "a dense tensor that holds data");
+    if (caller_ != Caller::program) refuse_unstrided(argument);
     detoured_ = true;
   }
-  if (written) written_.at(written_count_++) = argument.object;
   return view;
 }
 
-bool Call::is_ready() const {
+void ArgumentReader::examine(const Argument& tensor) {
+  if (caller_ == Caller::program && !detoured_) {
+    if (!grad_enabled_.has_value()) {
+      grad_enabled_ = torch::is_grad_enabled();
+      detoured_ = torch::is_observed();
+    }
+    detoured_ = detoured_ || torch::needs_dispatcher(tensor.object, *grad_enabled_);
+  }
+  if (!detoured_) torch::refuse_negated(tensor);
+}
+
+// (tensor, (DType, offset in bytes, *shape, *strides)). Python builds the inner tuple only once.
+MutableView ArgumentReader::window(const Argument& argument) {
+  constexpr int kShapeAt = 2;
+  if (PyTuple_CheckExact(argument.object) == 0 || PyTuple_Size(argument.object) != 2) {
+    argument.refuse_type("a tensor");
+  }
+  const Argument buffer{operator_name_, argument.name, PyTuple_GetItem(argument.object, 0)};
+  if (buffer.object != last_buffer_) {
+    if (!torch::is_tensor(buffer.object)) buffer.refuse_type("a tensor");
+    last_start_ = torch::start_of(buffer);
+    if (!last_start_) refuse_unstrided(buffer);
+    last_buffer_ = buffer.object;
+  }
+
+  PyObject* numbers = PyTuple_GetItem(argument.object, 1);
+  MutableView view;
+  view.device = last_start_->device;
+  view.dtype = static_cast<DType>(integer_at(numbers, 0));
+  if (last_start_->data != nullptr) view.data = last_start_->data + integer_at(numbers, 1);
+  view.rank = static_cast<int32_t>(PyTuple_Size(numbers) - kShapeAt) / 2;
+  argument.check_rank(view.rank);
+  for (int axis = 0; axis < view.rank; ++axis) {
+    view.shape[axis] = integer_at(numbers, kShapeAt + axis);
+    view.strides[axis] = integer_at(numbers, kShapeAt + view.rank + axis);
+  }
+  return view;
+}
+
+bool ArgumentReader::is_ready() const {
   if (position_ != arguments_.size()) {
     Argument{operator_name_, "the call", Py_None}.refuse(
         "has " + std::to_string(arguments_.size()) + " arguments", std::to_string(position_));
@@ -153,7 +189,7 @@ bool Call::is_ready() const {
     Argument{operator_name_, numpy_argument_, Py_None}.refuse(
         "is a NumPy array", "a tensor, because autograd, a mode or a subclass follows the others");
   }
-  return schema_ == nullptr && !detoured_;
+  return !detoured_;
 }
 
 }  // namespace mortar::python
