@@ -7,7 +7,7 @@
 /// - An output may be its input itself. Any other overlap with a written view is refused.
 /// - Bad input throws Error before anything is written. On a GPU, an index out of range skips its
 ///   token and is reported later: see synchronize().
-/// - All views of a call are on one device. A GPU call is one launch on Context::stream.
+/// - All views of a call are on one device. A GPU call only launches kernels, on Context::stream.
 #pragma once
 
 #include "mortar/activation.hpp"
@@ -20,4 +20,5 @@
 #include "mortar/rope.hpp"
 #include "mortar/rounding.hpp"
 #include "mortar/runtime.hpp"
+#include "mortar/sampling.hpp"
 #include "mortar/view.hpp"

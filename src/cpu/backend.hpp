@@ -12,9 +12,21 @@
 #include "cpu/highway_memory.hpp"
 #endif
 #include "cpu/team.hpp"
+#include "cpu/workers.hpp"
 // clang-format on
 
 namespace mortar::MORTAR_BACKEND {
+
+template <class Plan>
+MORTAR_OUTLINED bool run_task(const Plan& plan, const cpu::SplitTask& task) {
+  bool stopped = false;
+  for (int64_t index = task.begin; index < task.end; ++index) {
+    SplitRow row(CpuWorker(task.scratch), plan.grid, index, task.split, task.slice, task.workspace);
+    run(row, plan);
+    stopped = row.stopped();
+  }
+  return stopped;
+}
 
 #if defined(MORTAR_SCALAR)
 
@@ -27,11 +39,7 @@ void run_task(const Plan& plan, const cpu::Task& task) {
 #else
 
 template <class Plan, class Type>
-#if defined(MORTAR_FLATTEN)
-[[gnu::flatten]]
-#endif
-[[gnu::noinline]] void
-run_as(Type type, const Plan& plan, const cpu::Task& task) {
+MORTAR_OUTLINED void run_as(Type type, const Plan& plan, const cpu::Task& task) {
   CpuTeam<Plan::kSpan> team(plan.grid, task);
   run(team, Precision<Type>{type, plan.rounding}, plan);
   if (task.stream) finish_streaming();
@@ -50,5 +58,6 @@ void run_task(const Plan& plan, const cpu::Task& task) {
 
 }  // namespace mortar::MORTAR_BACKEND
 
-#define MORTAR_INSTANTIATE(Plan) \
-  template void mortar::MORTAR_BACKEND::run_task(const mortar::Plan&, const mortar::cpu::Task&);
+#define MORTAR_INSTANTIATE(Plan)                                                  \
+  template mortar::cpu::ResultFor<mortar::Plan> mortar::MORTAR_BACKEND::run_task( \
+      const mortar::Plan&, const mortar::cpu::TaskFor<mortar::Plan>&);

@@ -57,9 +57,12 @@ inline Mask operator<(Float a, Float b) { return {hn::Lt(a.raw, b.raw)}; }
 inline Mask operator==(Float a, Float b) { return {hn::Eq(a.raw, b.raw)}; }
 inline Float select(Mask m, Float yes, Float no) { return hn::IfThenElse(m.raw, yes.raw, no.raw); }
 inline bool all(Mask m) { return hn::AllTrue(FloatTag{}, m.raw); }
+inline bool any(Mask m) { return !hn::AllFalse(FloatTag{}, m.raw); }
+inline Float to_float(Word x) { return hn::ConvertTo(FloatTag{}, hn::BitCast(SignedTag{}, x.raw)); }
 
 inline Word operator+(Word a, Word b) { return hn::Add(a.raw, b.raw); }
 inline Word operator-(Word a, Word b) { return hn::Sub(a.raw, b.raw); }
+inline Word operator*(Word a, Word b) { return hn::Mul(a.raw, b.raw); }
 inline Word operator&(Word a, Word b) { return hn::And(a.raw, b.raw); }
 inline Word operator|(Word a, Word b) { return hn::Or(a.raw, b.raw); }
 inline Word operator^(Word a, Word b) { return hn::Xor(a.raw, b.raw); }
@@ -70,6 +73,11 @@ inline Word operator<<(Word a, int by) {
 inline Word operator>>(Word a, int by) {
   if (__builtin_constant_p(by)) return hn::ShiftRightSame(a.raw, by);
   return hn::Shr(a.raw, Word(static_cast<uint32_t>(by)).raw);
+}
+inline Word operator>>(Word a, Word by) { return hn::Shr(a.raw, by.raw); }
+template <int kBits>
+Word rotated_left(Word x) {
+  return hn::RotateRight<32 - kBits>(x.raw);
 }
 inline Word min(Word a, Word b) { return hn::Min(a.raw, b.raw); }
 inline Word max(Word a, Word b) { return hn::Max(a.raw, b.raw); }
@@ -89,6 +97,23 @@ inline Word select(Mask m, Word yes, Word no) {
 inline Word lane_numbers(As<Word> /*as*/, uint32_t first) {
   static constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return Word(hn::LoadU(WordTag{}, kNumbers)) + first;
+}
+
+template <class Body, class... Words>
+void for_each_lane(Mask wanted, int column, const Body& body, Words... words) {
+  uint64_t lanes = 0;
+  hn::StoreMaskBits(FloatTag{}, wanted.raw, reinterpret_cast<uint8_t*>(&lanes));
+  if (lanes == 0) return;
+  struct Stored {
+    explicit Stored(Word word) { hn::StoreU(word.raw, WordTag{}, lanes); }
+    uint32_t lanes[kVectorLanes];
+  };
+  [&](const auto&... stored) {
+    for (; lanes != 0; lanes &= lanes - 1) {
+      const int lane = __builtin_ctzll(lanes);
+      body(column + lane, stored.lanes[lane]...);
+    }
+  }(Stored(words)...);
 }
 
 inline Float evens(Float first, Float second) {

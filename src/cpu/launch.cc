@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "cpu/threads.hpp"
 #include "cpu/workspace.hpp"
@@ -31,7 +32,8 @@ int tokens_ahead(const Grid& grid, int64_t elements_in_token) {
 
 }  // namespace
 
-void run_grid(const Grid& grid, Kernel kernel, const void* plan, const Context& context) {
+void run_grid(const Plan& plan, void (*kernel)(const Plan&, const Task&), const Context& context) {
+  const Grid& grid = plan.grid;
   int64_t elements = 0;
   for (const Part& part : grid.parts) elements += part.rows * part.width;
   const int64_t bytes = elements * grid.batches * grid.tokens * grid.traffic;
@@ -53,6 +55,40 @@ void run_grid(const Grid& grid, Kernel kernel, const void* plan, const Context& 
     }
     kernel(plan, task);
   });
+}
+
+void run_grid(const SplitRowPlan& plan, bool (*kernel)(const Plan&, const SplitTask&),
+              const Context& context) {
+  const Grid& grid = plan.grid;
+  const int64_t rows = grid.tokens;
+  const int64_t work = rows * grid.widest() * grid.traffic * grid.effort;
+  // A row that is shared wakes its threads for each step.
+  const int64_t slices = std::max<int64_t>(
+      count_tasks(work / (plan.needs.steps + 1), rows * kMostSlices, context) / rows, 1);
+  const int64_t tasks = slices > 1 ? rows * slices : count_tasks(work, rows, context);
+  const Workspace memory(tasks, (kSplitScratchBytes + plan.needs.row_bytes) / 4);
+  const auto memory_of = [&](int64_t task) {
+    return reinterpret_cast<Byte*>(memory.of_task(task));
+  };
+
+  Split split{static_cast<int32_t>(slices), 0, slices > 1 ? plan.needs.steps : 0};
+  for (std::atomic<bool> unfinished = true; unfinished && split.step <= split.last_step;
+       ++split.step) {
+    unfinished = false;
+    run_tasks(tasks, context, [&](int64_t begin, int64_t end) {
+      const int64_t shares = tasks / slices;
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t share = task / slices;
+        const SplitTask own{rows * share / shares,
+                            rows * (share + 1) / shares,
+                            split,
+                            static_cast<int>(task % slices),
+                            memory_of(task),
+                            memory_of(share * slices) + kSplitScratchBytes};
+        if (kernel(plan, own)) unfinished = true;
+      }
+    });
+  }
 }
 
 }  // namespace mortar::cpu

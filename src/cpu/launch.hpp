@@ -11,18 +11,18 @@ enum class Isa { scalar, avx2, avx512, neon };
 /// Throws Error if MORTAR_ISA cannot be honoured.
 Isa chosen_isa();
 
-using Kernel = void (*)(const void* plan, const Task& task);
+void run_grid(const Plan& plan, void (*kernel)(const Plan&, const Task&), const Context& context);
+void run_grid(const SplitRowPlan& plan, bool (*kernel)(const Plan&, const SplitTask&),
+              const Context& context);
 
-void run_grid(const Grid& grid, Kernel kernel, const void* plan, const Context& context);
-
-template <class Plan, void (*kRun)(const Plan&, const Task&)>
-void erased(const void* plan, const Task& task) {
-  kRun(*static_cast<const Plan*>(plan), task);
+template <class Own, ResultFor<Own> (*kRun)(const Own&, const TaskFor<Own>&)>
+ResultFor<Own> erased(const Plan& plan, const TaskFor<Own>& task) {
+  return kRun(static_cast<const Own&>(plan), task);
 }
 
 template <class Plan>
 void launch(const Plan& plan, const Context& context) {
-  Kernel kernel = erased<Plan, scalar::run_task<Plan>>;
+  auto* kernel = erased<Plan, scalar::run_task<Plan>>;
   [[maybe_unused]] const Isa isa = chosen_isa();
 #if defined(MORTAR_WITH_AVX2)
   if (isa == Isa::avx2) kernel = erased<Plan, avx2::run_task<Plan>>;
@@ -33,7 +33,7 @@ void launch(const Plan& plan, const Context& context) {
 #if defined(MORTAR_WITH_NEON)
   if (isa == Isa::neon) kernel = erased<Plan, neon::run_task<Plan>>;
 #endif
-  run_grid(plan.grid, kernel, &plan, context);
+  run_grid(plan, kernel, context);
 }
 
 }  // namespace mortar::cpu

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
-#include "plan/operands.hpp"
+#include "plan/plan.hpp"
 
 namespace mortar::cpu {
 
@@ -38,12 +39,33 @@ struct Task {
   bool stream = false;       ///< The call is too large for the caches to keep its outputs.
 };
 
+/// For a thread that works on split rows.
+inline constexpr int kSplitScratchBytes = 36 * 1024;
+
+/// One thread's share of one step of a call on split rows.
+struct SplitTask {
+  int64_t begin = 0;  ///< Rows, which use the workspace in turn.
+  int64_t end = 0;
+  Split split;
+  int slice = 0;
+  Byte* scratch = nullptr;
+  Byte* workspace = nullptr;
+};
+
+template <class Plan>
+using TaskFor = std::conditional_t<SplitsRows<Plan>, SplitTask, Task>;
+template <class Plan>
+using ResultFor = std::conditional_t<SplitsRows<Plan>, bool, void>;
+
 }  // namespace mortar::cpu
 
-#define MORTAR_DECLARE_CPU_PATH(path)                     \
-  namespace mortar::path {                                \
-  template <class Plan>                                   \
-  void run_task(const Plan& plan, const cpu::Task& task); \
+#define MORTAR_DECLARE_CPU_PATH(path)                          \
+  namespace mortar::path {                                     \
+  template <class Plan>                                        \
+  void run_task(const Plan& plan, const cpu::Task& task);      \
+  /* Returns whether a later step is needed. */                \
+  template <class Plan>                                        \
+  bool run_task(const Plan& plan, const cpu::SplitTask& task); \
   }
 
 MORTAR_DECLARE_CPU_PATH(scalar)

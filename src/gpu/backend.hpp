@@ -6,8 +6,10 @@
 #include MORTAR_GPU_PLATFORM
 #include "gpu/wide_memory.hpp"
 #include "gpu/team.hpp"
+#include "gpu/workers.hpp"
 // clang-format on
 #include "gpu/launch.hpp"
+#include "plan/plan.hpp"
 
 namespace mortar::gpu {
 
@@ -57,14 +59,38 @@ auto choose_kernel(DType dtype, const Geometry& geometry) {
 }
 
 template <class Plan>
+MORTAR_KERNEL(GpuWorkers::kThreads)
+void split_row_kernel(MORTAR_KERNEL_ARGUMENT Job<Plan> argument) {
+  const auto& [plan, geometry] = uncopied(argument);
+  const int slices = geometry.split.slices;
+  MORTAR_NO_UNROLL
+  for (int64_t item = block_index(); item < plan.grid.tokens * slices; item += geometry.blocks) {
+    const int64_t index = item / slices;
+    SplitRow row(GpuWorkers(geometry, plan.grid.aligned), plan.grid, index, geometry.split,
+                 item % slices, plan.needs.workspace + index * plan.needs.row_bytes);
+    run(row, plan);
+  }
+}
+
+template <class Plan>
 void launch(const Plan& plan, const Target& target) {
-  Geometry geometry = lay_out(plan.grid, {kFewestPacksOf<Plan>, kMostThreadsOf<Plan>,
-                                          !Plan::kElementwise, Plan::kCollects});
   const OnDevice device(target.device);
-  geometry.fault_word = device.fault_word();
-  geometry.caller = target.caller;
-  start(choose_kernel<Plan>(plan.grid.dtype, geometry), geometry, target.stream,
-        Job<Plan>{plan, geometry});
+  const auto start_with = [&](auto kernel, Geometry geometry) {
+    geometry.fault_word = device.fault_word();
+    geometry.caller = target.caller;
+    start(kernel, geometry, target.stream, Job<Plan>{plan, geometry});
+  };
+  if constexpr (SplitsRows<Plan>) {
+    Geometry geometry = lay_out_split(plan.grid, plan.needs.steps, GpuWorkers::kThreads,
+                                      sizeof(GpuWorkers::Shared));
+    for (; geometry.split.step <= geometry.split.last_step; ++geometry.split.step) {
+      start_with(split_row_kernel<Plan>, geometry);
+    }
+  } else {
+    const Geometry geometry = lay_out(plan.grid, {kFewestPacksOf<Plan>, kMostThreadsOf<Plan>,
+                                                  !Plan::kElementwise, Plan::kCollects});
+    start_with(choose_kernel<Plan>(plan.grid.dtype, geometry), geometry);
+  }
 }
 
 }  // namespace mortar::gpu

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "plan/operands.hpp"
+#include "plan/split.hpp"
 
 namespace mortar::gpu {
 
@@ -69,6 +69,7 @@ struct Geometry {
   int32_t scratch_floats = 0;
   Numbering<uint32_t, ShortDivisor> tuned_numbering;
   Numbering<int64_t, Divisor> general_numbering;
+  Split split;
   uint64_t* fault_word = nullptr;
   uint8_t caller = 0;
 
@@ -86,5 +87,8 @@ struct Needs {
 };
 
 Geometry lay_out(const Grid& grid, const Needs& needs);
+
+/// For split rows: a block takes a row, or a slice of one where there are too few to fill the chip.
+Geometry lay_out_split(const Grid& grid, int steps, int block_threads, size_t shared_bytes);
 
 }  // namespace mortar::gpu

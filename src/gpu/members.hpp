@@ -11,16 +11,6 @@ namespace mortar::gpu {
 using Pack = Pair<Pair<Pair<Float>>>;
 static_assert(kLanes<Pack> == kPackLanes);
 
-/// Combines neighbouring lanes until one is left.
-template <class V, class Combine>
-MORTAR_FN auto fold(const V& v, const Combine& combine) {
-  if constexpr (kIsPair<V>) {
-    return combine(fold(v.low, combine), fold(v.high, combine));
-  } else {
-    return v;
-  }
-}
-
 template <class W>
 MORTAR_FN Word greatest(const W& words) {
   return fold(words, [](Word a, Word b) { return max(a, b); });

@@ -28,6 +28,12 @@ MORTAR_FN void publish(uint64_t* word, uint64_t value) {
   *static_cast<volatile uint64_t*>(word) = value;
 }
 
+/// Each returns what was there before.
+MORTAR_FN uint32_t add_atomically(uint32_t* to, uint32_t term) { return atomicAdd(to, term); }
+MORTAR_FN uint64_t add_atomically(uint64_t* to, uint64_t term) {
+  return atomicAdd(reinterpret_cast<unsigned long long*>(to), term);
+}
+
 MORTAR_FN void expect_aligned(const void* /*address*/, size_t /*bytes*/) {}
 
 /// Throws DeviceError unless `status` is success.

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "gpu/device.hpp"
+#include "gpu/faults.hpp"
 #include "gpu/tile.hpp"
 #include "plan/lookup.hpp"
 
@@ -70,16 +70,6 @@ class GpuTeam : public LazyColumns {
   }
 
  private:
-  [[nodiscard]] MORTAR_FN auto reporter() const {
-    return [&geometry = geometry_](IndexArgument argument, int64_t value, int64_t /*end*/) {
-      constexpr int64_t kLargest = (int64_t{1} << (kFaultValueBits - 1)) - 1;
-      const int64_t clamped = value > kLargest ? kLargest : value < -kLargest ? -kLargest : value;
-      publish(geometry.fault_word, uint64_t{geometry.caller + 1U} << kFaultCallerShift |
-                                       static_cast<uint64_t>(argument) << kFaultValueBits |
-                                       (clamped & (2 * kLargest + 1)));
-    };
-  }
-
   template <class Index, class By, class LookUp, class Body>
   MORTAR_FN void walk(const Numbering<Index, By>& numbering, const LookUp& look_up,
                       const Body& body) const {
@@ -109,7 +99,7 @@ class GpuTeam : public LazyColumns {
         part += past ? 1 : 0;
       }
       const Place place{token.quotient, token.remainder, in_part, part, grid_.parts[part].width};
-      const TokenIndices found = look_up(place.batch, place.token, reporter());
+      const TokenIndices found = look_up(place.batch, place.token, FaultReporter{geometry});
       const bool passed_over =
           found.outcome == Outcome::skip || (kSpan != Span::heads && !found.slot);
       if (passed_over || static_cast<int64_t>(row.remainder) >= found.valid_rows) continue;

@@ -17,7 +17,7 @@ concept ConvertsTwo = requires(Pair<Float> two) {
 };
 
 template <int kWords>
-struct alignas(4 * kWords) [[gnu::may_alias]] Chunk {
+struct alignas(4 * kWords) [[gnu::may_alias]] Access {
   uint32_t words[kWords];
 };
 
@@ -25,12 +25,12 @@ template <class V, class Type>
 inline constexpr int kBytesOf = kLanes<V>* Type::kSize;
 
 template <class V, class Type>
-concept FillsChunk = kBytesOf<Pair<V>, Type>
+concept FillsAccess = kBytesOf<Pair<V>, Type>
 >= 4 && kBytesOf<Pair<V>, Type> <= 16;
 
 template <class V, class Type>
-MORTAR_FN auto* chunk_at(const Byte* address) {
-  using Stored = Chunk<kBytesOf<V, Type> / 4>;
+MORTAR_FN auto* access_at(const Byte* address) {
+  using Stored = Access<kBytesOf<V, Type> / 4>;
   expect_aligned(address, sizeof(Stored));
   if constexpr (!std::is_same_v<Type, SharedF32>) expect_global(address);
   return reinterpret_cast<Stored*>(const_cast<Byte*>(address));
@@ -60,18 +60,18 @@ MORTAR_FN void pack(const V& v, Type type, uint32_t* words) {
 }
 
 template <class V, class Type>
-requires FillsChunk<V, Type> MORTAR_FN Pair<V> read(As<Pair<V>> /*as*/, Type type, const Byte* from,
-                                                    Whole /*extent*/) {
-  const auto chunk = *chunk_at<Pair<V>, Type>(from);
-  return unpack<Pair<V>, 0>(type, chunk.words);
+requires FillsAccess<V, Type> MORTAR_FN Pair<V> read(As<Pair<V>> /*as*/, Type type,
+                                                     const Byte* from, Whole /*extent*/) {
+  const auto access = *access_at<Pair<V>, Type>(from);
+  return unpack<Pair<V>, 0>(type, access.words);
 }
 
 template <class V, class Type>
-requires FillsChunk<V, Type> MORTAR_FN void write(const Pair<V>& v, Type type, Byte* to,
-                                                  Whole /*extent*/, bool /*stream*/) {
-  Chunk<kBytesOf<Pair<V>, Type> / 4> chunk{};
-  pack<0>(v, type, chunk.words);
-  *chunk_at<Pair<V>, Type>(to) = chunk;
+requires FillsAccess<V, Type> MORTAR_FN void write(const Pair<V>& v, Type type, Byte* to,
+                                                   Whole /*extent*/, bool /*stream*/) {
+  Access<kBytesOf<Pair<V>, Type> / 4> access{};
+  pack<0>(v, type, access.words);
+  *access_at<Pair<V>, Type>(to) = access;
 }
 
 template <ConvertsTwo Type>

@@ -1,9 +1,11 @@
 #include "ops/call.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <sstream>
 #include <stdexcept>
+#include <string_view>
 
 #include "ops/overlap.hpp"
 
@@ -12,8 +14,36 @@ namespace {
 
 using std::to_string;
 
-constexpr const char* kIndexNames[] = {"slots", "positions", "counts", "block_table",
-                                       "cumulative_lengths"};
+/// For each IndexArgument. An expectation that ends in "below" is followed by the bound.
+struct Checked {
+  const char* name;
+  std::string_view expected;
+};
+
+constexpr Checked kChecked[] = {
+    {"slots", "a value below"},
+    {"positions", "0 or more, and below"},
+    {"counts", "0 or more, and below"},
+    {"block_table", "0 or more, and below"},
+    {"cumulative_lengths", "0 or more, and below"},
+    {"ids", "-1, or a token below"},
+    {"prompt_ids", "-1, or a token below"},
+    {"output_ids", "-1, or a token below"},
+    {"top_k", "0 or more"},
+    {"temperature", "a finite number, 0 or more"},
+    {"top_p", "a number above 0, and at most 1"},
+    {"min_p", "0 to 1"},
+    {"soft_cap", "a finite number, 0 or more"},
+    {"repetition_penalty", "a positive finite number"},
+    {"frequency_penalty", "a finite number"},
+    {"presence_penalty", "a finite number"},
+};
+static_assert(std::size(kChecked) == static_cast<int>(IndexArgument::presence_penalty) + 1);
+
+std::string reported_value(IndexArgument argument, int64_t value) {
+  if (argument < IndexArgument::temperature) return to_string(value);
+  return Call::text(std::bit_cast<float>(static_cast<uint32_t>(value)));
+}
 
 std::string list(std::span<const int64_t> sizes, bool with_any = false) {
   std::string text;
@@ -41,9 +71,9 @@ void throw_waiting_fault(int device) {
   const auto fault = gpu::take_fault(device);
   if (!fault) return;
   throw Error(std::string(kOperatorNames[fault->caller]) + ": " +
-              kIndexNames[static_cast<int>(fault->argument)] + " held " + to_string(fault->value) +
-              " in an earlier call on GPU " + to_string(device) +
-              ", which skipped that token; expected a value in range");
+              kChecked[static_cast<int>(fault->argument)].name + " held " +
+              reported_value(fault->argument, fault->value) + " in an earlier call on GPU " +
+              to_string(device) + ", which skipped that token; expected a value in range");
 }
 
 }  // namespace
@@ -93,9 +123,9 @@ void Call::refuse(const char* name, const std::string& found, const std::string&
 }
 
 void Call::refuse_index(IndexArgument argument, int64_t value, int64_t end) const {
-  const char* least = argument == IndexArgument::slots ? "a value" : "0 or more, and";
-  refuse(kIndexNames[static_cast<int>(argument)], "holds " + to_string(value),
-         std::string(least) + " below " + to_string(end));
+  const auto& [name, expected] = kChecked[static_cast<int>(argument)];
+  refuse(name, "holds " + reported_value(argument, value),
+         std::string(expected) + (expected.ends_with("below") ? " " + to_string(end) : ""));
 }
 
 std::string Call::text(double value) {

@@ -82,6 +82,13 @@ class Argument {
     rows.row_stride = 0;
     return rows;
   }
+  /// As single_rows(), for a kernel that touches one element at a time, so that alignment is no
+  /// matter.
+  [[nodiscard]] Rows number_rows() const {
+    if (data != nullptr && layout->size(-1) > 1 && layout->stride(-1) != 1)
+      refuse_strides("a last stride of 1");
+    return strided_rows(-1);
+  }
   /// Without rows()' demand for a last stride of 1.
   [[nodiscard]] Rows strided_rows(int row_axis = -2) const {
     if (layout->size(-1) > kMaxWidth) refuse_width();
@@ -153,12 +160,17 @@ class Call {
   template <class LookUp>
   void check_indices(int64_t count, const LookUp& look_up) const {
     if (!on_cpu()) return;
-    for (int64_t i = 0; i < count; ++i) {
-      look_up(i, [this](IndexArgument argument, int64_t value, int64_t end) {
-        refuse_index(argument, value, end);
-      });
-    }
+    for (int64_t i = 0; i < count; ++i) look_up(i, refuser());
   }
+
+  /// A `report` that refuses the call.
+  struct Refuser {
+    const Call& call;
+    void operator()(IndexArgument argument, int64_t value, int64_t end) const {
+      call.refuse_index(argument, value, end);
+    }
+  };
+  [[nodiscard]] Refuser refuser() const { return {*this}; }
 
   template <class Plan>
   void launch(Plan& plan, Rounding rounding = Rounding::staged) {

@@ -37,7 +37,7 @@ Norm lower_norm(Call& call, const char* weight_name, const View& weight, int64_t
   return {lower_parameter(call, weight_name, weight, width), {}, eps, weight_offset};
 }
 
-GivenScale lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads) {
+GivenFloat lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads) {
   const auto check = [&](float value) {
     call.expect(value > 0 && std::isfinite(value), name, value, "a positive finite number");
   };
@@ -50,7 +50,7 @@ GivenScale lower_scale(Call& call, const char* name, const Scale& scale, int64_t
   const Argument& values = call.input(name, scale.tensor, DType::f32);
   const bool single = std::ranges::count(values.shape(), 1) == values->rank;
   if (!single) values.expect_shape({heads});
-  const GivenScale given{values.data, single ? 0 : values.byte_stride(-1)};
+  const GivenFloat given{values.data, single ? 0 : values.byte_stride(-1)};
   const int64_t distinct = given.stride == 0 ? 1 : heads;
   for (int64_t head = 0; call.on_cpu() && head < distinct; ++head) check(given(head));
   return given;

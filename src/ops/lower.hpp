@@ -19,7 +19,7 @@ Norm lower_norm(Call& call, const char* weight_name, const View& weight, int64_t
                 float weight_offset);
 
 /// `heads` is how many scales there may be, if not one.
-GivenScale lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads = 1);
+GivenFloat lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads = 1);
 
 /// `x` has the shape of the values.
 QuantizedRows lower_quantized(Call& call, const Argument& x, const MutableQuantized& tensor);

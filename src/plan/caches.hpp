@@ -14,7 +14,7 @@ struct ElementCache {
   Rows rows;
   bool quantized = false;
   CodeFormat format;
-  GivenScale scale;
+  GivenFloat scale;
 };
 
 /// bf16, whatever the activations are.

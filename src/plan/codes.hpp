@@ -42,14 +42,14 @@ MORTAR_SHARED constexpr CodeFormat code_format(DType dtype) {
   }
 }
 
-/// A scale from the caller: a number, or f32 values in memory.
-struct GivenScale {
+/// From the caller: a number, or f32 values in memory.
+struct GivenFloat {
   const Byte* data = nullptr;
   int64_t stride = 0;
   float number = 1;
 
-  MORTAR_SHARED float operator()(int64_t head = 0) const {
-    return data != nullptr ? *reinterpret_cast<const float*>(data + head * stride) : number;
+  MORTAR_SHARED float operator()(int64_t index = 0) const {
+    return data != nullptr ? *reinterpret_cast<const float*>(data + index * stride) : number;
   }
 };
 
@@ -67,7 +67,7 @@ struct Quantizer {
   int32_t group = 0;
   float amax_floor = 0;
   bool exponent_only = false;  ///< The stored scale is e8m0.
-  GivenScale given;
+  GivenFloat given;
 };
 
 /// Where stored scales lie. A row's key is its byte offset, or its number when they are swizzled.

@@ -8,7 +8,26 @@
 
 namespace mortar {
 
-enum class IndexArgument : uint8_t { slots, positions, counts, block_table, cumulative_lengths };
+/// The arguments whose values are checked. For those from `temperature` on, a value is an f32's
+/// bits.
+enum class IndexArgument : uint8_t {
+  slots,
+  positions,
+  counts,
+  block_table,
+  cumulative_lengths,
+  ids,
+  prompt_ids,
+  output_ids,
+  top_k,
+  temperature,
+  top_p,
+  min_p,
+  soft_cap,
+  repetition_penalty,
+  frequency_penalty,
+  presence_penalty,
+};
 
 MORTAR_SHARED bool is_below(int64_t index, int64_t end) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(end);

@@ -23,6 +23,11 @@ MORTAR_SHARED Number smaller(Number a, Number b) {
   return b < a ? b : a;
 }
 
+template <class Number>
+MORTAR_SHARED Number larger(Number a, Number b) {
+  return a < b ? b : a;
+}
+
 /// Rows of consecutive elements, found by three byte strides. Null data is an absent argument.
 struct Rows {
   Byte* data = nullptr;

@@ -5,28 +5,13 @@
 
 #include "mortar/activation.hpp"
 #include "mortar/rope.hpp"
-#include "mortar/rounding.hpp"
 #include "plan/caches.hpp"
 #include "plan/codes.hpp"
 #include "plan/lookup.hpp"
-#include "plan/operands.hpp"
+#include "plan/plan.hpp"
+#include "plan/sampling.hpp"
 
 namespace mortar {
-
-struct Plan {
-  /// Whether Grid::uniform can be false.
-  static constexpr bool kMayMixTypes = false;
-  /// Whether the kernel neither sums a row nor looks for a group's largest element.
-  static constexpr bool kElementwise = false;
-  /// Whether the kernel calls collect().
-  static constexpr bool kCollects = false;
-  /// Whether rows are narrow, and the kernel has many values alive at once.
-  static constexpr bool kNeedsRegisters = false;
-  static constexpr Span kSpan = Span::heads;
-
-  Grid grid;
-  Rounding rounding = Rounding::staged;
-};
 
 struct Norm {
   Rows weight;

@@ -32,6 +32,12 @@ inline void publish(uint64_t* word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELAXED);
 }
 
+/// A fibre runs until it waits, so no other comes between.
+template <class Number>
+Number add_atomically(Number* to, Number term) {
+  return (*to += term) - term;
+}
+
 void simulate(int blocks, int block_threads, size_t shared_bytes,
               const std::function<void()>& thread);
 

@@ -4,7 +4,7 @@
 
 #include <concepts>
 
-#include "kernels/core/rows.hpp"
+#include "kernels/core/split_row.hpp"
 #include "plan/lookup.hpp"
 
 namespace mortar::MORTAR_BACKEND {
@@ -57,6 +57,24 @@ concept Team = requires(T team, DoNothing body, Zeros values, int width) {
   team.for_each_token(NoIndices{}, body);
   team.for_each_index(0, body);
   team.hold_parameter(width, values, nullptr);
+};
+
+/// The threads that work on a SplitRow, or on a slice of one.
+template <class T>
+concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum, uint32_t* count) {
+  typename T::Step;  // The lanes that a thread takes at once.
+  T::kChunk;
+  T::kBinBits;  // Of a histogram that fits in memory().
+  { workers.lane() } -> std::same_as<int>;
+  { workers.size() } -> std::same_as<int>;
+  { workers.aligned() } -> std::same_as<bool>;
+  workers.synchronize();
+  { workers.combine(Combine::sum, totals) } -> std::same_as<Totals>;  // Also synchronizes.
+  workers.add(sum, 1);                                                // Atomic in the team.
+  { workers.add(count, 1) } -> std::same_as<uint32_t>;                // Gives the count before.
+  { workers.memory() } -> std::same_as<Byte*>;                        // T::kMemoryBytes, the team's.
+  workers.staging(chunk);                                             // f32, the thread's own.
+  workers.reporter();
 };
 
 // clang-format on

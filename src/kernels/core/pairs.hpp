@@ -66,6 +66,7 @@ MORTAR_LIFT_OPERATOR(<)  // Of floats, or of words below 2^31.
 MORTAR_LIFT_OPERATOR(==)
 MORTAR_LIFT_FUNCTION(bits)
 MORTAR_LIFT_FUNCTION(from_bits)
+MORTAR_LIFT_FUNCTION(to_float)  // Of signed integers.
 MORTAR_LIFT_FUNCTION(fma)
 MORTAR_LIFT_FUNCTION(min)  // Which operand a NaN gives differs between back ends.
 MORTAR_LIFT_FUNCTION(max)
@@ -117,16 +118,57 @@ MORTAR_FN Pair<V> exchange(Pair<V> v, int distance) {
   return {exchange(v.low, distance), exchange(v.high, distance)};
 }
 
-/// Zeroes the lanes that are not in the row.
+template <int kBits, class W>
+MORTAR_FN Pair<W> rotated_left(Pair<W> x) {
+  return {rotated_left<kBits>(x.low), rotated_left<kBits>(x.high)};
+}
+
+template <class M>
+MORTAR_FN bool any(Pair<M> mask) {
+  return any(mask.low) || any(mask.high);
+}
+
+/// Calls `body(column, that lane of each of words...)` for each wanted lane, in order.
+template <class M, class Body, class... Words>
+MORTAR_FN void for_each_lane(Pair<M> wanted, int column, const Body& body, Words... words) {
+  for_each_lane(wanted.low, column, body, words.low...);
+  for_each_lane(wanted.high, column + kLanes<M>, body, words.high...);
+}
+
+/// Combines neighbouring vectors until one is left.
+template <class V, class Combine>
+MORTAR_FN auto fold(const V& v, const Combine& combine) {
+  if constexpr (kIsPair<V>) {
+    return combine(fold(v.low, combine), fold(v.high, combine));
+  } else {
+    return v;
+  }
+}
+
+MORTAR_FN uint32_t first_word(Word x) {
+  return __builtin_bit_cast(uint32_t, first_lane(from_bits(x)));
+}
+
+/// Combines the lanes of one vector, where their order does not matter.
+template <class Combine>
+MORTAR_FN uint32_t across_lanes(Word x, const Combine& combine) {
+  MORTAR_UNROLL
+  for (int distance = kVectorLanes / 2; distance > 0; distance /= 2) {
+    x = combine(x, bits(exchange(from_bits(x), distance)));
+  }
+  return first_word(x);
+}
+
+/// Puts `outside` in the lanes that are not in the row.
 template <class V>
-MORTAR_FN V within(Whole /*extent*/, V v) {
+MORTAR_FN V within(Whole /*extent*/, V v, float /*outside*/ = 0) {
   return v;
 }
 
 template <class V>
-MORTAR_FN V within(First extent, V v) {
+MORTAR_FN V within(First extent, V v, float outside = 0) {
   const auto count = static_cast<uint32_t>(extent.count > 0 ? extent.count : 0);
-  return select(lane_numbers(As<WordsOf<V>>{}, 0) < count, v, 0.0F);
+  return select(lane_numbers(As<WordsOf<V>>{}, 0) < count, v, outside);
 }
 
 }  // namespace mortar::MORTAR_BACKEND

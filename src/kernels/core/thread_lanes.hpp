@@ -30,6 +30,18 @@ MORTAR_FN Float select(bool condition, Float yes, Float no) { return condition ?
 MORTAR_FN Word select(bool condition, Word yes, Word no) { return condition ? yes : no; }
 
 MORTAR_FN bool all(bool condition) { return condition; }
+MORTAR_FN bool any(bool condition) { return condition; }
+MORTAR_FN Float to_float(Word x) { return static_cast<Float>(static_cast<int32_t>(x)); }
+
+template <int kBits>
+MORTAR_FN Word rotated_left(Word x) {
+  return x << kBits | x >> (32 - kBits);
+}
+
+template <class Body, class... Words>
+MORTAR_FN void for_each_lane(bool wanted, int column, const Body& body, Words... words) {
+  if (wanted) body(column, words...);
+}
 
 MORTAR_FN Word lane_numbers(As<Word> /*as*/, uint32_t first) { return first; }
 MORTAR_FN float first_lane(Float x) { return x; }

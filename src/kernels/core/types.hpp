@@ -5,8 +5,14 @@
 
 #if defined(__CUDACC__) || defined(__HIP__)
 #define MORTAR_FN __attribute__((device, always_inline)) inline
+#define MORTAR_OUTLINED __attribute__((device, noinline))
 #else
 #define MORTAR_FN inline
+#if defined(MORTAR_FLATTEN)
+#define MORTAR_OUTLINED __attribute__((flatten, noinline))
+#else
+#define MORTAR_OUTLINED __attribute__((noinline))
+#endif
 #endif
 
 #define MORTAR_UNROLL _Pragma("GCC unroll 16")

@@ -21,11 +21,6 @@ MORTAR_FN auto input(Tile auto& tile, AnyFloat /*type*/, const GateInput& tensor
 }
 
 template <class V>
-MORTAR_FN V over_one_plus(V g, Exponential<V> e) {
-  return g / fma(e.mantissa, e.power, 1.0F);
-}
-
-template <class V>
 MORTAR_FN V activate(const Gate& gate, V g) {
   if (gate.activation == Activation::silu) {
     V x = g;

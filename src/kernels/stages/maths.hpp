@@ -40,16 +40,75 @@ MORTAR_FN Exponential<V> exp_of_minus(V x) {
   return {mantissa, from_bits(bits(anchored) << kMantissaBits)};
 }
 
-/// 2^x for x up to 128, in fewer steps. It suits an argument that was itself rounded, and so is no
-/// better than this fit, which is within 1e-7.
+/// A sum with this holds the exponent of 2^n, for the integer n that is nearest the other term.
+inline constexpr float kPowerAnchor = kIntegerAnchor + kExponentBias;
+
+/// 2^(n + fraction), within 1e-7. An n of -127 gives a power of 0.
+template <class V>
+MORTAR_FN Exponential<V> power_of_two(V anchored, V fraction) {
+  V mantissa = polynomial(fraction, 1.0F, 0.693147004F, 0.240222469F, 0.0555071123F, 0.00967129506F,
+                          0.00132694165F);
+  return {mantissa, from_bits(bits(anchored) << kMantissaBits)};
+}
+
+/// 2^x for x up to 128, in fewer steps than exp_of_minus. It suits an argument that was rounded.
 template <class V>
 MORTAR_FN Exponential<V> power_of_two(V x) {
-  constexpr float kAnchor = kIntegerAnchor + kExponentBias;
-  x = max(x, -127.0F);  // Gives a power of 0.
-  V anchored = x + kAnchor;
-  V mantissa = polynomial(x - (anchored - kAnchor), 1.0F, 0.693147004F, 0.240222469F, 0.0555071123F,
-                          0.00967129506F, 0.00132694165F);
-  return {mantissa, from_bits(bits(anchored) << kMantissaBits)};
+  x = max(x, -127.0F);
+  V anchored = x + kPowerAnchor;
+  return power_of_two(anchored, x - (anchored - kPowerAnchor));
+}
+
+/// g / (1 + e).
+template <class G, class V>
+MORTAR_FN V over_one_plus(G g, Exponential<V> e) {
+  return g / fma(e.mantissa, e.power, 1.0F);
+}
+
+/// Within 4 ulp, and NaN for NaN.
+template <class V>
+MORTAR_FN V tanh_of(V x) {
+  V size = from_bits(magnitude_bits(x));
+  auto e = exp_of_minus(size + size);
+  V large = over_one_plus(fma(0.0F - e.mantissa, e.power, 1.0F), e);
+  V small = x * polynomial(x * x, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835);
+  return select(0.25F < size, from_bits(bits(large) | (bits(x) & kSignBit)), small);
+}
+
+inline constexpr double kLn2 = 0.6931471805599453;
+
+/// ln(1 + x), for 1 + x between √½ and √2, as 2·atanh(x / (2 + x)).
+template <class V>
+MORTAR_FN V log_of_one_plus(V x) {
+  V s = x / (x + 2.0F);
+  return s * polynomial(s * s, 2.0F, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
+}
+
+/// 2^exponent · (1 + excess), with the second factor between √½ and √2.
+template <class V>
+struct NearPower {
+  V exponent;
+  V excess;
+};
+
+/// For a positive normal x.
+template <class V>
+MORTAR_FN NearPower<V> near_power(V x) {
+  constexpr uint32_t kRootOfHalf = 0x3F3504F3;
+  auto exponent = (bits(x) - kRootOfHalf) & (kSignBit | kInfinityBits);
+  return {to_float(exponent) * 0x1p-23F, from_bits(bits(x) - exponent) - 1.0F};
+}
+
+template <class V>
+MORTAR_FN V log_of(NearPower<V> x) {
+  return fma(x.exponent, static_cast<float>(kLn2), log_of_one_plus(x.excess));
+}
+
+/// ln x within 1e-7, however large that is, for one number in f32's normal range.
+MORTAR_FN double precise_log(double x) {
+  const auto rounded = static_cast<float>(x);
+  auto [exponent, excess] = near_power(Float(rounded));
+  return first_lane(exponent) * kLn2 + first_lane(log_of_one_plus(excess)) + (x / rounded - 1);
 }
 
 /// The standard normal distribution function, (1 + erf(x / √2)) / 2, for x from -16 to 0.
