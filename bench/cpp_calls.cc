@@ -30,6 +30,9 @@ struct FlatSource {
   [[nodiscard]] std::optional<float> optional_number(Name name) const {
     return given.numbers.contains(name) ? std::optional(number(name)) : std::nullopt;
   }
+  [[nodiscard]] std::optional<int64_t> optional_integer(Name name) const {
+    return given.numbers.contains(name) ? std::optional(integer(name)) : std::nullopt;
+  }
   [[nodiscard]] std::array<int64_t, 3> optional_triple(Name name) const {
     return {integer(name + ".0"), integer(name + ".1"), integer(name + ".2")};
   }

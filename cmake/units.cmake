@@ -11,4 +11,6 @@ set(MORTAR_UNITS
   "caches KvWritePlan GatherPlan FlashMlaGatherPlan IndexerWritePlan IndexerGatherPlan"
   "mla MlaPlan FlashMlaPlan"
   "indexer IndexerPlan"
+  "sampling SamplePlan FilterPlan"
+  "sampling LogprobsPlan SoftmaxPlan"
   CACHE INTERNAL "")

@@ -141,6 +141,27 @@ typedef struct mortar_scale {
   mortar_view tensor;
 } mortar_scale;
 
+/// An option: one number for every row, or an f32 view [N] that is read when the kernel runs.
+/// A number of 0 means the default unless `given` is set, as MORTAR_NUMBER does.
+typedef struct mortar_row_floats {
+  float number;
+  bool given;
+  mortar_view tensor;
+} mortar_row_floats;
+
+/// The same with an i32 or i64 view.
+typedef struct mortar_row_integers {
+  int64_t number;
+  bool given;
+  mortar_view tensor;
+} mortar_row_integers;
+
+/// Initialises either with a number, which may be 0.
+#define MORTAR_NUMBER(value) \
+  { .number = (value), .given = true }
+
+int64_t mortar_sampling_workspace_bytes(int64_t rows, int64_t vocabulary, bool histories);
+
 // The operators of quantize.hpp
 
 typedef int32_t mortar_format;
@@ -358,6 +379,63 @@ mortar_status mortar_gather_indexer_cache(const mortar_view* cache,
                                           const mortar_view* codes, const mortar_view* scales,
                                           const mortar_indexer_format* format,
                                           const mortar_context* context);
+
+// The operators of sampling.hpp
+
+typedef struct mortar_penalties {
+  mortar_view prompt_ids;
+  mortar_view output_ids;
+  mortar_view prompt_counts;
+  mortar_view output_counts;
+  mortar_row_floats repetition;
+  mortar_row_floats frequency;
+  mortar_row_floats presence;
+} mortar_penalties;
+
+typedef struct mortar_sampling_options {
+  mortar_row_floats temperature;
+  mortar_row_integers top_k;
+  mortar_row_floats top_p;
+  mortar_row_floats min_p;
+  mortar_view mask;
+  mortar_row_floats soft_cap;
+  mortar_view bias;
+  mortar_penalties penalties;
+  mortar_view workspace;  ///< On a GPU: mortar_sampling_workspace_bytes().
+} mortar_sampling_options;
+
+mortar_status mortar_sample(const mortar_view* logits, const mortar_row_integers* seeds,
+                            const mortar_row_integers* positions, const mortar_view* out,
+                            const mortar_sampling_options* options, const mortar_context* context);
+
+mortar_status mortar_filter_logits(const mortar_view* logits, const mortar_view* out,
+                                   const mortar_sampling_options* options,
+                                   const mortar_context* context);
+
+typedef struct mortar_softmax_options {
+  mortar_row_floats temperature;
+  mortar_row_floats soft_cap;
+  mortar_view workspace;  ///< On a GPU: mortar_sampling_workspace_bytes().
+} mortar_softmax_options;
+
+typedef struct mortar_logprobs_outputs {
+  mortar_view chosen;
+  mortar_view ranks;
+  mortar_view top_ids;
+  mortar_view top_values;
+  mortar_view logsumexp;
+} mortar_logprobs_outputs;
+
+mortar_status mortar_logprobs(const mortar_view* logits, const mortar_view* ids,
+                              const mortar_logprobs_outputs* out,
+                              const mortar_softmax_options* options, const mortar_context* context);
+
+mortar_status mortar_softmax(const mortar_view* logits, const mortar_view* out,
+                             const mortar_softmax_options* options, const mortar_context* context);
+
+mortar_status mortar_log_softmax(const mortar_view* logits, const mortar_view* out,
+                                 const mortar_softmax_options* options,
+                                 const mortar_context* context);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

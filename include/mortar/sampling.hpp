@@ -87,7 +87,7 @@ struct SoftmaxOptions {
 };
 
 /// Each may be absent.
-struct Logprobs {
+struct LogprobsOutputs {
   MutableView chosen;      ///< f32 [N]: the log-probability of each row's id.
   MutableView ranks;       ///< i64 [N]: how many logits are at least as large as that id's.
   MutableView top_ids;     ///< i64 [N, top], best first; `top` is at most V and kMaxTopLogprobs.
@@ -97,7 +97,7 @@ struct Logprobs {
 
 /// Log-probabilities with log_softmax's bits, without writing out the rows. `ids` is i32 or i64
 /// [N], and is needed for `chosen` and `ranks`. An id of -1 gives NaN and a rank of -1.
-MORTAR_EXPORT void logprobs(const View& logits, const View& ids, const Logprobs& out,
+MORTAR_EXPORT void logprobs(const View& logits, const View& ids, const LogprobsOutputs& out,
                             const SoftmaxOptions& options = {}, const Context& context = {});
 
 /// `out` is [N, V], of any float type.

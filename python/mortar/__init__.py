@@ -24,6 +24,7 @@ from mortar.ops.kv_cache import gather_kv_cache, qk_norm_rope_cache, write_kv_ca
 from mortar.ops.norm import layer_norm, layer_norm_quantize, rms_norm, rms_norm_quantize
 from mortar.ops.quantize import dequantize, quantize
 from mortar.ops.rope import apply_rope, qk_norm_rope
+from mortar.ops.sampling import filter_logits, log_softmax, logprobs, sample, softmax
 from mortar.options import Quant, Rope, Rounding
 from mortar.runtime import gpu_backend, gpu_count, instruction_set, num_threads, synchronize
 
@@ -43,6 +44,7 @@ __all__ = [
     "apply_rope",
     "check",
     "dequantize",
+    "filter_logits",
     "gated_activation",
     "gated_activation_quantize",
     "gather_indexer_cache",
@@ -53,6 +55,8 @@ __all__ = [
     "instruction_set",
     "layer_norm",
     "layer_norm_quantize",
+    "log_softmax",
+    "logprobs",
     "mla_norm_rope_cache",
     "num_threads",
     "qk_norm_rope",
@@ -60,6 +64,8 @@ __all__ = [
     "quantize",
     "rms_norm",
     "rms_norm_quantize",
+    "sample",
+    "softmax",
     "synchronize",
     "write_indexer_cache",
     "write_kv_cache",

@@ -27,6 +27,7 @@ NORM, ROPE, GATE, RESIDUAL, HANDOFF = 1, 2, 4, 8, 16
 Content = Literal[
     "values", "weights", "biases", "tables", "codes", "scales", "cache", "indexer_cache",
     "positions", "slots", "counts", "block_table", "cumulative_lengths", "workspace",
+    "token_ids", "token_counts", "token_mask",
 ]  # fmt: skip
 
 
@@ -132,6 +133,12 @@ class NumberOrTensor(Argument):
     shape: str = "1"
     cpp: str = "Scale"
     """A struct with the members `tensor` and `number`."""
+    types: tuple[str, ...] = ("f32",)
+    """The tensor's. If they are INTEGERS, the number is an integer too."""
+    ordinary: float | None = None
+    """What the operator uses when neither is given, if anything."""
+    samples: tuple[float, ...] = ()
+    """Other values to test."""
 
 
 @dataclass(frozen=True)
@@ -219,6 +226,15 @@ def bias(name: str, shape: str = "D") -> Tensor:
 
 def indices(name: Content, shape: str, optional: bool = False) -> Tensor:
     return Tensor(name, shape, INTEGERS, holds=name, optional=optional)
+
+
+def row_floats(name: str, ordinary: float, *samples: float, member: str = "") -> NumberOrTensor:
+    """An option that each row may have its own value of."""
+    return NumberOrTensor(name, "N", "RowFloats", ("f32",), ordinary, samples, member=member)
+
+
+def row_integers(name: str, ordinary: int | None, *samples: int) -> NumberOrTensor:
+    return NumberOrTensor(name, "N", "RowIntegers", INTEGERS, ordinary, samples)
 
 
 def output(name: str, shape: str, types: tuple[str, ...] = FLOATS, **changes: Any) -> Tensor:

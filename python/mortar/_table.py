@@ -26,6 +26,7 @@ from mortar._kinds import (
     FP8,
     GATE,
     HANDOFF,
+    INTEGERS,
     NORM,
     RESIDUAL,
     ROPE,
@@ -43,6 +44,8 @@ from mortar._kinds import (
     options,
     output,
     output_like,
+    row_floats,
+    row_integers,
     weight,
 )
 
@@ -234,3 +237,66 @@ add(Operator(
     options=(INDEXER_FORMAT.without("pow2", "padded"),),
     outputs=(output("codes", "N D", INDEXER_CODES, holds="codes"), output("scales", "N", ("f32",))),
 ))
+
+# Sampling and log-probabilities. D is the vocabulary.
+
+LOGITS = Tensor("logits", "N D")
+TEMPERATURE = row_floats("temperature", 1.0, 0.7, 0.0, 1.5)
+SOFT_CAP = row_floats("soft_cap", 0.0, 30.0, 2.0)
+WORKSPACE = Tensor(
+    "workspace", "_", ("u8",), "workspace", optional=True, written=True,
+    doc="On a GPU: mortar_sampling_workspace_bytes().",
+)
+PENALTIES = Bundle("penalties", "Penalties", (
+    Tensor("prompt_ids", "N prompt", INTEGERS, "token_ids", optional=True),
+    Tensor("output_ids", "N output", INTEGERS, "token_ids", optional=True),
+    Tensor("prompt_counts", "N D", ("i32",), "token_counts", optional=True),
+    Tensor("output_counts", "N D", ("i32",), "token_counts", optional=True),
+    row_floats("repetition_penalty", 1.0, 1.3, 0.8, member="repetition"),
+    row_floats("frequency_penalty", 0.0, 0.4, -0.2, member="frequency"),
+    row_floats("presence_penalty", 0.0, 0.6, -0.5, member="presence"),
+))
+SAMPLING_OPTIONS = options(
+    "SamplingOptions", TEMPERATURE, row_integers("top_k", 0, 50, 1, 7, 1000),
+    row_floats("top_p", 1.0, 0.9, 0.3), row_floats("min_p", 0.0, 0.05, 1.0),
+    Tensor("mask", "N words", ("i32",), "token_mask", optional=True), SOFT_CAP,
+    bias("bias", "N? D"), PENALTIES, WORKSPACE,
+)
+SOFTMAX_OPTIONS = options("SoftmaxOptions", TEMPERATURE, SOFT_CAP, WORKSPACE)
+ALL_TOKENS = output("out", "N D")
+VOCABULARY = {"D": 1000}
+
+add(Operator(
+    name="sample", family="sampling", fusion="sampling", plans=("SamplePlan",), sizes=VOCABULARY,
+    inputs=(LOGITS, row_integers("seeds", None, 42, 0, -1), row_integers("positions", None, 7, 0)),
+    options=SAMPLING_OPTIONS,
+    outputs=(output("out", "N", ("i64",), holds="token_ids"),),
+))
+add(Operator(
+    name="filter_logits", family="sampling", fusion="sampling", plans=("FilterPlan",),
+    sizes=VOCABULARY,
+    inputs=(LOGITS,),
+    options=SAMPLING_OPTIONS,
+    outputs=(ALL_TOKENS,),
+))
+add(Operator(
+    name="logprobs", family="sampling", fusion="sampling", plans=("LogprobsPlan",),
+    unit="probabilities", sizes=VOCABULARY,
+    inputs=(LOGITS, Tensor("ids", "N", INTEGERS, "token_ids", optional=True)),
+    options=SOFTMAX_OPTIONS,
+    outputs=(Bundle("out", "LogprobsOutputs", (
+        output("chosen", "N", ("f32",), optional=True, needs="ids"),
+        output("ranks", "N", ("i64",), holds="token_counts", optional=True, needs="ids"),
+        output("top_ids", "N top", ("i64",), holds="token_ids", optional=True),
+        output("top_values", "N top", ("f32",), optional=True, follows="top_ids"),
+        output("logsumexp", "N", ("f32",), optional=True),
+    )),),
+))
+SOFTMAX = add(Operator(
+    name="softmax", family="sampling", fusion="sampling", plans=("SoftmaxPlan",),
+    unit="probabilities", sizes=VOCABULARY,
+    inputs=(LOGITS,),
+    options=SOFTMAX_OPTIONS,
+    outputs=(ALL_TOKENS,),
+))
+add(replace(SOFTMAX, name="log_softmax"))

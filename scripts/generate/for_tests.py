@@ -44,6 +44,8 @@ def values_of(option: Any) -> list[str]:
             names = [each for each in option.enum.names if each not in option.enum.aliases]
             ordered = sorted(option.among or names, key=lambda each: each != option.default)
             return [enumerator(option, each) for each in ordered]
+        case kinds.NumberOrTensor():
+            return [number(each) for each in (option.ordinary, *option.samples) if each is not None]
         case kinds.Number() | kinds.Integer():
             return [number(each) for each in (option.default, *option.samples) if each is not None]
     return []
@@ -61,6 +63,8 @@ def parameter(leaf: Any, operator: Any, bundles: dict[str, str]) -> str:
         "values": listed(values_of(leaf)),
         "shape": quoted(getattr(leaf, "shape", "")),
     }
+    if isinstance(leaf, kinds.NumberOrTensor):
+        fields["types"] = listed(f"DType::{each}" for each in leaf.types)
     if isinstance(leaf, kinds.Tensor):
         tensors = [each.name for each in operator.tensors]
         fields |= {

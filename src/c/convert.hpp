@@ -67,6 +67,14 @@ inline Scale to_cpp(const mortar_scale& from) {
   return scale;
 }
 
+template <class Option>
+requires requires(Option option) { option.given; }
+PerRow<decltype(Option::number)> to_cpp(const Option& from) {
+  PerRow<decltype(Option::number)> option(to_cpp(from.tensor));
+  if (from.given || from.number != 0) option.number = from.number;
+  return option;
+}
+
 inline Residual to_cpp(const mortar_residual& from) {
   const MutableView in = to_cpp(from.in);
   const MutableView out = to_cpp(from.out);

@@ -115,6 +115,42 @@ static IndexerOptions to_cpp(const mortar_indexer_options& from, float eps, floa
           .rounding = to_rounding(from.rounding)};
 }
 
+static Penalties to_cpp(const mortar_penalties& from) {
+  return {.prompt_ids = to_cpp(from.prompt_ids),
+          .output_ids = to_cpp(from.output_ids),
+          .prompt_counts = to_cpp(from.prompt_counts),
+          .output_counts = to_cpp(from.output_counts),
+          .repetition = to_cpp(from.repetition),
+          .frequency = to_cpp(from.frequency),
+          .presence = to_cpp(from.presence)};
+}
+
+static SamplingOptions to_cpp(const mortar_sampling_options& from) {
+  return {.temperature = to_cpp(from.temperature),
+          .top_k = to_cpp(from.top_k),
+          .top_p = to_cpp(from.top_p),
+          .min_p = to_cpp(from.min_p),
+          .mask = to_cpp(from.mask),
+          .soft_cap = to_cpp(from.soft_cap),
+          .bias = to_cpp(from.bias),
+          .penalties = to_cpp(from.penalties),
+          .workspace = to_cpp(from.workspace)};
+}
+
+static SoftmaxOptions to_cpp(const mortar_softmax_options& from) {
+  return {.temperature = to_cpp(from.temperature),
+          .soft_cap = to_cpp(from.soft_cap),
+          .workspace = to_cpp(from.workspace)};
+}
+
+static LogprobsOutputs to_cpp(const mortar_logprobs_outputs& from) {
+  return {.chosen = to_cpp(from.chosen),
+          .ranks = to_cpp(from.ranks),
+          .top_ids = to_cpp(from.top_ids),
+          .top_values = to_cpp(from.top_values),
+          .logsumexp = to_cpp(from.logsumexp)};
+}
+
 }  // namespace mortar::c
 
 using mortar::c::or_zeroed;
@@ -315,5 +351,51 @@ mortar_status mortar_gather_indexer_cache(const mortar_view* cache,
     mortar::gather_indexer_cache(to_cpp(or_zeroed(cache)), to_cpp(or_zeroed(sequences)),
                                  to_cpp(or_zeroed(codes)), to_cpp(or_zeroed(scales)),
                                  to_cpp(or_zeroed(format)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_sample(const mortar_view* logits, const mortar_row_integers* seeds,
+                            const mortar_row_integers* positions, const mortar_view* out,
+                            const mortar_sampling_options* options, const mortar_context* context) {
+  return status_of([&] {
+    mortar::sample(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(seeds)),
+                   to_cpp(or_zeroed(positions)), to_cpp(or_zeroed(out)), to_cpp(or_zeroed(options)),
+                   to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_filter_logits(const mortar_view* logits, const mortar_view* out,
+                                   const mortar_sampling_options* options,
+                                   const mortar_context* context) {
+  return status_of([&] {
+    mortar::filter_logits(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(out)),
+                          to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_logprobs(const mortar_view* logits, const mortar_view* ids,
+                              const mortar_logprobs_outputs* out,
+                              const mortar_softmax_options* options,
+                              const mortar_context* context) {
+  return status_of([&] {
+    mortar::logprobs(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(ids)), to_cpp(or_zeroed(out)),
+                     to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_softmax(const mortar_view* logits, const mortar_view* out,
+                             const mortar_softmax_options* options, const mortar_context* context) {
+  return status_of([&] {
+    mortar::softmax(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(out)), to_cpp(or_zeroed(options)),
+                    to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_log_softmax(const mortar_view* logits, const mortar_view* out,
+                                 const mortar_softmax_options* options,
+                                 const mortar_context* context) {
+  return status_of([&] {
+    mortar::log_softmax(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(out)),
+                        to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
   });
 }

@@ -67,6 +67,10 @@ uint16_t mortar_to_bf16(float value) { return mortar::to_bf16(value).bits; }
 float mortar_from_f16(uint16_t bits) { return mortar::to_float(mortar::f16{bits}); }
 float mortar_from_bf16(uint16_t bits) { return mortar::to_float(mortar::bf16{bits}); }
 
+int64_t mortar_sampling_workspace_bytes(int64_t rows, int64_t vocabulary, bool histories) {
+  return mortar::sampling_workspace_bytes(rows, vocabulary, histories);
+}
+
 const char* mortar_version() { return mortar::version(); }
 
 const char* mortar_instruction_set() {

@@ -380,6 +380,103 @@ void call_gather_indexer_cache(Source& from) {
   from.run(codes, work, cache, sequences, codes, scales, format);
 }
 
+template <class Source>
+void call_sample(Source& from) {
+  const auto work = [](auto&... all) { sample(all...); };
+  const View logits = from.input("logits");
+  const RowIntegers seeds = number_or_tensor<RowIntegers>(from, "seeds", "seeds_value");
+  const RowIntegers positions = number_or_tensor<RowIntegers>(from, "positions", "positions_value");
+  const SamplingOptions options = {
+      .temperature = number_or_tensor<RowFloats>(from, "temperature", "temperature_value"),
+      .top_k = number_or_tensor<RowIntegers>(from, "top_k", "top_k_value"),
+      .top_p = number_or_tensor<RowFloats>(from, "top_p", "top_p_value"),
+      .min_p = number_or_tensor<RowFloats>(from, "min_p", "min_p_value"),
+      .mask = from.optional_input("mask"),
+      .soft_cap = number_or_tensor<RowFloats>(from, "soft_cap", "soft_cap_value"),
+      .bias = from.optional_input("bias"),
+      .penalties = {.prompt_ids = from.optional_input("prompt_ids"),
+                    .output_ids = from.optional_input("output_ids"),
+                    .prompt_counts = from.optional_input("prompt_counts"),
+                    .output_counts = from.optional_input("output_counts"),
+                    .repetition = number_or_tensor<RowFloats>(from, "repetition_penalty",
+                                                              "repetition_penalty_value"),
+                    .frequency = number_or_tensor<RowFloats>(from, "frequency_penalty",
+                                                             "frequency_penalty_value"),
+                    .presence = number_or_tensor<RowFloats>(from, "presence_penalty",
+                                                            "presence_penalty_value")},
+      .workspace = from.optional_output("workspace")};
+  const MutableView out = from.output("out");
+  from.run(logits, work, logits, seeds, positions, out, options);
+}
+
+template <class Source>
+void call_filter_logits(Source& from) {
+  const auto work = [](auto&... all) { filter_logits(all...); };
+  const View logits = from.input("logits");
+  const SamplingOptions options = {
+      .temperature = number_or_tensor<RowFloats>(from, "temperature", "temperature_value"),
+      .top_k = number_or_tensor<RowIntegers>(from, "top_k", "top_k_value"),
+      .top_p = number_or_tensor<RowFloats>(from, "top_p", "top_p_value"),
+      .min_p = number_or_tensor<RowFloats>(from, "min_p", "min_p_value"),
+      .mask = from.optional_input("mask"),
+      .soft_cap = number_or_tensor<RowFloats>(from, "soft_cap", "soft_cap_value"),
+      .bias = from.optional_input("bias"),
+      .penalties = {.prompt_ids = from.optional_input("prompt_ids"),
+                    .output_ids = from.optional_input("output_ids"),
+                    .prompt_counts = from.optional_input("prompt_counts"),
+                    .output_counts = from.optional_input("output_counts"),
+                    .repetition = number_or_tensor<RowFloats>(from, "repetition_penalty",
+                                                              "repetition_penalty_value"),
+                    .frequency = number_or_tensor<RowFloats>(from, "frequency_penalty",
+                                                             "frequency_penalty_value"),
+                    .presence = number_or_tensor<RowFloats>(from, "presence_penalty",
+                                                            "presence_penalty_value")},
+      .workspace = from.optional_output("workspace")};
+  const MutableView out = from.output("out");
+  from.run(logits, work, logits, out, options);
+}
+
+template <class Source>
+void call_logprobs(Source& from) {
+  const auto work = [](auto&... all) { logprobs(all...); };
+  const View logits = from.input("logits");
+  const View ids = from.optional_input("ids");
+  const SoftmaxOptions options = {
+      .temperature = number_or_tensor<RowFloats>(from, "temperature", "temperature_value"),
+      .soft_cap = number_or_tensor<RowFloats>(from, "soft_cap", "soft_cap_value"),
+      .workspace = from.optional_output("workspace")};
+  const LogprobsOutputs out = {.chosen = from.optional_output("chosen"),
+                               .ranks = from.optional_output("ranks"),
+                               .top_ids = from.optional_output("top_ids"),
+                               .top_values = from.optional_output("top_values"),
+                               .logsumexp = from.optional_output("logsumexp")};
+  from.run(logits, work, logits, ids, out, options);
+}
+
+template <class Source>
+void call_softmax(Source& from) {
+  const auto work = [](auto&... all) { softmax(all...); };
+  const View logits = from.input("logits");
+  const SoftmaxOptions options = {
+      .temperature = number_or_tensor<RowFloats>(from, "temperature", "temperature_value"),
+      .soft_cap = number_or_tensor<RowFloats>(from, "soft_cap", "soft_cap_value"),
+      .workspace = from.optional_output("workspace")};
+  const MutableView out = from.output("out");
+  from.run(logits, work, logits, out, options);
+}
+
+template <class Source>
+void call_log_softmax(Source& from) {
+  const auto work = [](auto&... all) { log_softmax(all...); };
+  const View logits = from.input("logits");
+  const SoftmaxOptions options = {
+      .temperature = number_or_tensor<RowFloats>(from, "temperature", "temperature_value"),
+      .soft_cap = number_or_tensor<RowFloats>(from, "soft_cap", "soft_cap_value"),
+      .workspace = from.optional_output("workspace")};
+  const MutableView out = from.output("out");
+  from.run(logits, work, logits, out, options);
+}
+
 /// In the order of `Operator`.
 template <class Source>
 inline constexpr auto kBindings = std::to_array<Binding<Source>>({
@@ -400,6 +497,11 @@ inline constexpr auto kBindings = std::to_array<Binding<Source>>({
     {"indexer_rope_quantize_cache", call_indexer_rope_quantize_cache<Source>},
     {"write_indexer_cache", call_write_indexer_cache<Source>},
     {"gather_indexer_cache", call_gather_indexer_cache<Source>},
+    {"sample", call_sample<Source>},
+    {"filter_logits", call_filter_logits<Source>},
+    {"logprobs", call_logprobs<Source>},
+    {"softmax", call_softmax<Source>},
+    {"log_softmax", call_log_softmax<Source>},
 });
 
 }  // namespace mortar::flat

@@ -5,7 +5,8 @@
 //     input, optional_input      a View, which may be absent
 //     output, optional_output    a MutableView, which may be absent
 //     number, optional_number    a float, or an optional one
-//     integer, bit_set, flag     an int64_t, a uint32_t, a bool
+//     integer, optional_integer  an int64_t, or an optional one
+//     bit_set, flag              a uint32_t, a bool
 //     optional_triple            three integers, which are zeros if absent
 //     choice(name, names)        the enumerator that is named
 //     gives(name, standard)      whether an argument that has a default follows
@@ -14,7 +15,9 @@
 // work(arguments..., context). The size of the view `largest` tells how long that will take.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 namespace mortar::flat {
 
@@ -34,7 +37,11 @@ struct Binding {
 template <class Either, class Source>
 Either number_or_tensor(Source& from, const char* tensor, const char* number) {
   Either either(from.optional_input(tensor));
-  either.number = from.optional_number(number);
+  if constexpr (std::is_same_v<typename decltype(either.number)::value_type, int64_t>) {
+    either.number = from.optional_integer(number);
+  } else {
+    either.number = from.optional_number(number);
+  }
   return either;
 }
 

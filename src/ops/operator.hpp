@@ -23,6 +23,11 @@ enum class Operator : uint8_t {
   indexer_rope_quantize_cache,
   write_indexer_cache,
   gather_indexer_cache,
+  sample,
+  filter_logits,
+  logprobs,
+  softmax,
+  log_softmax,
 };
 
 inline constexpr const char* kOperatorNames[] = {
@@ -43,10 +48,15 @@ inline constexpr const char* kOperatorNames[] = {
     "indexer_rope_quantize_cache",
     "write_indexer_cache",
     "gather_indexer_cache",
+    "sample",
+    "filter_logits",
+    "logprobs",
+    "softmax",
+    "log_softmax",
 };
 
 /// The most views that an operator takes, and the most that one writes.
-inline constexpr int kMostViews = 15;
-inline constexpr int kMostWrittenViews = 4;
+inline constexpr int kMostViews = 19;
+inline constexpr int kMostWrittenViews = 6;
 
 }  // namespace mortar

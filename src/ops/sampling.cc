@@ -1,4 +1,8 @@
 // The operators on logits.
+#include <algorithm>
+#include <string>
+#include <utility>
+
 #include "ops/lower.hpp"
 
 namespace mortar {
@@ -78,16 +82,17 @@ class LogitsCall : public Call {
                 floats("frequency_penalty", penalties.frequency, 0),
                 floats("presence_penalty", penalties.presence, 0),
                 integers("top_k", options.top_k)};
-    check_indices(rows, [&](int64_t row, const auto& report) { settings(row, report); });
     // Plain numbers are checked on any device.
     SettingsOfRows numbers = settings;
+    bool varies = static_cast<bool>(options.top_k.tensor);
     for (GivenFloat* given :
          {&numbers.temperature, &numbers.top_p, &numbers.min_p, &numbers.soft_cap,
           &numbers.repetition, &numbers.frequency, &numbers.presence}) {
-      given->data = nullptr;
+      varies = std::exchange(given->data, nullptr) != nullptr || varies;
     }
     numbers.top_k.values = {};
     const RowSettings usual = numbers(0, refuser());
+    if (varies) check_indices(rows, settings);
 
     const bool has_output = penalties.output_ids || penalties.output_counts;
     const bool has_prompt = penalties.prompt_ids || penalties.prompt_counts;
@@ -201,7 +206,7 @@ void filter_logits(const View& logits, const MutableView& out, const SamplingOpt
   call.launch(plan);
 }
 
-void logprobs(const View& logits, const View& ids, const Logprobs& out,
+void logprobs(const View& logits, const View& ids, const LogprobsOutputs& out,
               const SoftmaxOptions& options, const Context& context) {
   LogprobsPlan plan;
   const SamplingOptions all = without_filters(options);

@@ -33,6 +33,12 @@ std::optional<int64_t> to_integer(PyObject* object) {
   return value;
 }
 
+int64_t to_integer(const Argument& argument) {
+  const std::optional<int64_t> value = to_integer(argument.object);
+  if (!value) argument.refuse_value("a 64-bit integer");
+  return *value;
+}
+
 [[noreturn]] void refuse_unstrided(const Argument& tensor) {
   tensor.refuse("has no strided memory", "a dense tensor that holds data");
 }
@@ -54,11 +60,12 @@ std::optional<float> ArgumentReader::optional_number(const char* name) {
   return to_number(argument);
 }
 
-int64_t ArgumentReader::integer(const char* name) {
-  const Argument argument = next(name, "int");
-  const std::optional<int64_t> value = to_integer(argument.object);
-  if (!value) argument.refuse_value("a 64-bit integer");
-  return *value;
+int64_t ArgumentReader::integer(const char* name) { return to_integer(next(name, "int")); }
+
+std::optional<int64_t> ArgumentReader::optional_integer(const char* name) {
+  const Argument argument = next(name, "int?");
+  if (argument.object == Py_None) return std::nullopt;
+  return to_integer(argument);
 }
 
 uint32_t ArgumentReader::bit_set(const char* name) {

@@ -40,6 +40,7 @@ class ArgumentReader {
   float number(const char* name);
   std::optional<float> optional_number(const char* name);
   int64_t integer(const char* name);
+  std::optional<int64_t> optional_integer(const char* name);
   uint32_t bit_set(const char* name);
   bool flag(const char* name);
   /// The dispatcher leaves out the last arguments where they have their defaults.

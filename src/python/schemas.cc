@@ -22,6 +22,10 @@ class SchemaWriter {
   float number(const char* name) { return declare<float>("float", name); }
   std::optional<float> optional_number(const char* name) { return declare<float>("float?", name); }
   int64_t integer(const char* name) { return declare<int64_t>("int", name); }
+  /// As a SymInt, a position that changes at each step needs no new compilation.
+  std::optional<int64_t> optional_integer(const char* name) {
+    return declare<int64_t>("SymInt?", name);
+  }
   uint32_t bit_set(const char* name) { return declare<uint32_t>("int", name); }
   bool flag(const char* name) { return declare<bool>("bool", name); }
   std::array<int64_t, 3> optional_triple(const char* name) {

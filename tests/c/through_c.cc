@@ -317,6 +317,85 @@ mortar_status call_through_c(const Invocation& call, const mortar_context* conte
                                             .preshuffle = call.get<bool>("preshuffle")};
       return mortar_gather_indexer_cache(&cache, &sequences, &codes, &scales, &format, context);
     }
+    case Op::sample: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_row_integers seeds = c_number_or_view<mortar_row_integers>(call, "seeds");
+      const mortar_row_integers positions =
+          c_number_or_view<mortar_row_integers>(call, "positions");
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_sampling_options options = {
+          .temperature = c_number_or_view<mortar_row_floats>(call, "temperature"),
+          .top_k = c_number_or_view<mortar_row_integers>(call, "top_k"),
+          .top_p = c_number_or_view<mortar_row_floats>(call, "top_p"),
+          .min_p = c_number_or_view<mortar_row_floats>(call, "min_p"),
+          .mask = c_view(call.find("mask")),
+          .soft_cap = c_number_or_view<mortar_row_floats>(call, "soft_cap"),
+          .bias = c_view(call.find("bias")),
+          .penalties = {.prompt_ids = c_view(call.find("prompt_ids")),
+                        .output_ids = c_view(call.find("output_ids")),
+                        .prompt_counts = c_view(call.find("prompt_counts")),
+                        .output_counts = c_view(call.find("output_counts")),
+                        .repetition =
+                            c_number_or_view<mortar_row_floats>(call, "repetition_penalty"),
+                        .frequency = c_number_or_view<mortar_row_floats>(call, "frequency_penalty"),
+                        .presence = c_number_or_view<mortar_row_floats>(call, "presence_penalty")},
+          .workspace = c_view(call.find("workspace"))};
+      return mortar_sample(&logits, &seeds, &positions, &out, &options, context);
+    }
+    case Op::filter_logits: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_sampling_options options = {
+          .temperature = c_number_or_view<mortar_row_floats>(call, "temperature"),
+          .top_k = c_number_or_view<mortar_row_integers>(call, "top_k"),
+          .top_p = c_number_or_view<mortar_row_floats>(call, "top_p"),
+          .min_p = c_number_or_view<mortar_row_floats>(call, "min_p"),
+          .mask = c_view(call.find("mask")),
+          .soft_cap = c_number_or_view<mortar_row_floats>(call, "soft_cap"),
+          .bias = c_view(call.find("bias")),
+          .penalties = {.prompt_ids = c_view(call.find("prompt_ids")),
+                        .output_ids = c_view(call.find("output_ids")),
+                        .prompt_counts = c_view(call.find("prompt_counts")),
+                        .output_counts = c_view(call.find("output_counts")),
+                        .repetition =
+                            c_number_or_view<mortar_row_floats>(call, "repetition_penalty"),
+                        .frequency = c_number_or_view<mortar_row_floats>(call, "frequency_penalty"),
+                        .presence = c_number_or_view<mortar_row_floats>(call, "presence_penalty")},
+          .workspace = c_view(call.find("workspace"))};
+      return mortar_filter_logits(&logits, &out, &options, context);
+    }
+    case Op::logprobs: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_view ids = c_view(call.find("ids"));
+      const mortar_logprobs_outputs out = {.chosen = c_view(call.find("chosen")),
+                                           .ranks = c_view(call.find("ranks")),
+                                           .top_ids = c_view(call.find("top_ids")),
+                                           .top_values = c_view(call.find("top_values")),
+                                           .logsumexp = c_view(call.find("logsumexp"))};
+      const mortar_softmax_options options = {
+          .temperature = c_number_or_view<mortar_row_floats>(call, "temperature"),
+          .soft_cap = c_number_or_view<mortar_row_floats>(call, "soft_cap"),
+          .workspace = c_view(call.find("workspace"))};
+      return mortar_logprobs(&logits, &ids, &out, &options, context);
+    }
+    case Op::softmax: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_softmax_options options = {
+          .temperature = c_number_or_view<mortar_row_floats>(call, "temperature"),
+          .soft_cap = c_number_or_view<mortar_row_floats>(call, "soft_cap"),
+          .workspace = c_view(call.find("workspace"))};
+      return mortar_softmax(&logits, &out, &options, context);
+    }
+    case Op::log_softmax: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_softmax_options options = {
+          .temperature = c_number_or_view<mortar_row_floats>(call, "temperature"),
+          .soft_cap = c_number_or_view<mortar_row_floats>(call, "soft_cap"),
+          .workspace = c_view(call.find("workspace"))};
+      return mortar_log_softmax(&logits, &out, &options, context);
+    }
   }
   return MORTAR_OTHER_ERROR;
 }

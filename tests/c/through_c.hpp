@@ -27,7 +27,11 @@ inline mortar_view c_view(const MutableView& from) {
 
 template <class Either>
 Either c_number_or_view(const Invocation& call, std::string_view name) {
-  return {.number = call.get<decltype(Either::number)>(name), .tensor = c_view(call.find(name))};
+  Either either{.tensor = c_view(call.find(name))};
+  if (!call.numbers.contains(name)) return either;
+  either.number = call.get<decltype(either.number)>(name);
+  if constexpr (requires { either.given; }) either.given = either.number == 0;
+  return either;
 }
 
 inline mortar_rounding c_rounding(Rounding rounding) {

@@ -54,5 +54,15 @@ void write_indexer_cache(const View& k, const MutableView& cache, const View& sl
 void gather_indexer_cache(const View& cache, const Sequences& sequences, const MutableView& codes,
                           const MutableView& scales, const IndexerFormat& format,
                           Expected& expected);
+void sample(const View& logits, const RowIntegers& seeds, const RowIntegers& positions,
+            const MutableView& out, const SamplingOptions& options, Expected& expected);
+void filter_logits(const View& logits, const MutableView& out, const SamplingOptions& options,
+                   Expected& expected);
+void logprobs(const View& logits, const View& ids, const LogprobsOutputs& out,
+              const SoftmaxOptions& options, Expected& expected);
+void softmax(const View& logits, const MutableView& out, const SoftmaxOptions& options,
+             Expected& expected);
+void log_softmax(const View& logits, const MutableView& out, const SoftmaxOptions& options,
+                 Expected& expected);
 
 }  // namespace mortar::reference

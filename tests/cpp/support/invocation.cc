@@ -29,9 +29,13 @@ struct FlatSource {
     return call.numbers.contains(name) || call.arguments.contains(name);
   }
   /// A scale's number goes by the scale's own name.
-  [[nodiscard]] std::optional<float> optional_number(Name name) const {
+  template <class Number = float>
+  [[nodiscard]] std::optional<Number> optional_number(Name name) const {
     if (name.ends_with("_value")) name.remove_suffix(Name("_value").size());
-    return call.numbers.contains(name) ? std::optional(number(name)) : std::nullopt;
+    return call.numbers.contains(name) ? std::optional(call.get<Number>(name)) : std::nullopt;
+  }
+  [[nodiscard]] std::optional<int64_t> optional_integer(Name name) const {
+    return optional_number<int64_t>(name);
   }
   [[nodiscard]] std::array<int64_t, 3> optional_triple(Name /*name*/) const {
     return {integer(kSections[0]), integer(kSections[1]), integer(kSections[2])};

@@ -68,6 +68,9 @@ enum class Content {
   block_table,
   cumulative_lengths,
   workspace,
+  token_ids,
+  token_counts,
+  token_mask,
 };
 
 /// One argument of a flat call.
