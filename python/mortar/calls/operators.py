@@ -19,7 +19,7 @@ class Operator:
         self.arguments = {
             name: declared[name]
             for name in self.parameters
-            if name not in ("out", "dtype", "rounding")
+            if name not in ("out", "dtype", "rounding", "top")
         }
         self.results = tuple(
             "y" if each.name == "out" else each.name.removesuffix("_out") for each in row.results

@@ -116,7 +116,6 @@ MORTAR_FN Key draw(auto& logits, Distribution distribution, TokenHash hash) {
 MORTAR_FN Key draw_within_top_p(auto& logits, Distribution distribution, TokenHash hash) {
   const float share = logits.settings.top_p;
   uint64_t total = 0;
-  MORTAR_NO_UNROLL
   while (true) {
     const Key winner = draw(logits, distribution, hash);
     if (share == 1 || winner == logits.best) return winner;
