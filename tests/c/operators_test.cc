@@ -68,6 +68,31 @@ TEST(COperators, TakeNullForAnAbsentViewAndForDefaultOptions) {
       indexer, [&] { return mortar_write_indexer_cache(&k, &cache, &slots, nullptr, nullptr); });
 }
 
+TEST(COperators, TellANumberOfZeroFromTheDefault) {
+  Case test =
+      on_cpu({.op = Op::sample, .options = {{"seeds", 0}, {"positions", 0}}, .weight = false});
+  const mortar_view logits = c_view(test["logits"]);
+  const mortar_view out = c_view(test["out"]);
+  const mortar_row_integers zero = MORTAR_NUMBER(0);
+  const mortar_row_integers none = {};
+  expect_same_as_cpp(test,
+                     [&] { return mortar_sample(&logits, &zero, &zero, &out, nullptr, nullptr); });
+  EXPECT_EQ(mortar_sample(&logits, &none, &zero, &out, nullptr, nullptr), MORTAR_BAD_INPUT);
+
+  test.numbers["temperature"] = 0;
+  fill(test["out"], -1);
+  const mortar_sampling_options greedy = {.temperature = MORTAR_NUMBER(0)};
+  expect_same_as_cpp(
+      test, [&] { return mortar_sample(&logits, nullptr, nullptr, &out, &greedy, nullptr); });
+}
+
+TEST(COperators, KnowTheSizeOfAWorkspace) {
+  for (const bool histories : {false, true}) {
+    EXPECT_EQ(mortar_sampling_workspace_bytes(3, 1000, histories),
+              sampling_workspace_bytes(3, 1000, histories));
+  }
+}
+
 TEST(COperators, UpdateAResidualWithNoOutputInPlace) {
   Case test = on_cpu({.residual = ResidualKind::in_place});
   Invocation without_output = test;

@@ -30,6 +30,7 @@ INSTANTIATE_TEST_SUITE_P(, OnCuda, testing::ValuesIn(all_operators()),
 Recipe on_stream(Op op, uint64_t seed) {
   return {.op = op,
           .seed = seed,
+          .width = signature_of(op).splits_rows() ? 20000 : 128,
           .cache_dtype = DType::e4m3,
           .scale_kind = ScaleKind::tensor,
           .scale = 0.01F * static_cast<float>(seed)};
@@ -44,7 +45,8 @@ TEST_P(OnCuda, AGraphOfTheFirstCallReplaysOnNewValues) {
   ASSERT_EQ(cudaStreamEndCapture(stream_, &graph), cudaSuccess);
   size_t nodes = 0;
   ASSERT_EQ(cudaGraphGetNodes(graph, nullptr, &nodes), cudaSuccess);
-  EXPECT_EQ(nodes, 1U) << "a call is one launch";
+  // A row that is split takes a launch for each step.
+  EXPECT_EQ(nodes > 1, signature_of(GetParam()).splits_rows()) << nodes << " launches";
   cudaGraphExec_t replay = nullptr;
   ASSERT_EQ(cudaGraphInstantiateWithFlags(&replay, graph, 0), cudaSuccess);
 

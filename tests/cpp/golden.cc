@@ -67,7 +67,7 @@ std::map<std::string, std::vector<Recipe>> calls_by_label(Op op) {
     if (!label.empty()) add_random(calls[label], variant, 10);
   }
   add_random(calls["random"], {.op = op}, 40);
-  if (!signature_of(op).takes_rows()) return calls;
+  if (!signature_of(op).takes_rows() && !signature_of(op).splits_rows()) return calls;
   for (const DType dtype : kFloatTypes) {  // Long sums, and the kernels for very wide rows.
     for (const int64_t width : {1000, 4096, 7168, 33001}) {
       if (width > customs_of(op).widest) break;
@@ -116,6 +116,12 @@ int compare(const std::string& path) {
   if (!file) throw std::runtime_error("cannot read " + path);
   std::set<std::string> stored;
   for (std::string line; std::getline(file, line);) stored.insert(line);
+  for (size_t op = 0; op < std::size(kOperatorNames); ++op) {
+    if (std::ranges::count(all_operators(), static_cast<Op>(op)) > 0) continue;
+    const std::string name = kOperatorNames[op];
+    std::cout << "skipped " << name << '\n';
+    std::erase_if(stored, [&](const std::string& line) { return line.starts_with(name + " "); });
+  }
   const std::vector<std::string> lines = hash_lines();
   size_t matches = 0;
   for (const std::string& line : lines) {

@@ -109,6 +109,9 @@ TEST_P(Invariance, ZeroTokensDoNothing) {
 }
 
 TEST_P(Invariance, MoreTokensThanAGridAxisHolds) {
+  if (on_simulator() && signature_of(GetParam()).splits_rows()) {
+    GTEST_SKIP() << "a block and 16 KiB for each row are too much to simulate";
+  }
   for (const int64_t tokens : {65536, 65536 + 4099}) {
     if (on_simulator() && tokens == 65536)
       continue;  // The larger count covers it, at half the time.

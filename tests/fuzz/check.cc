@@ -114,6 +114,10 @@ bool Trial::run() {
   for (int64_t count = 0; count < damages; ++count) damage();
   const std::vector<Argument> arguments = arguments_in_use();
   if (std::ranges::any_of(arguments, asks_for_long_work, &Argument::view)) return false;
+  // So do broadcast logits, if no output has a row for each of theirs.
+  if (const View logits = call_.find("logits"); has_bytes(logits) && logits.shape[0] > 65536) {
+    return false;
+  }
 
   std::deque<Buffer> before = buffers_;
   const mortar_context context{.threads = call_.get<int32_t>("threads")};

@@ -80,7 +80,8 @@ void Trial::damage_option() {
   auto& [name, value] = element_of(call_.numbers);
   const test::Parameter* option = test::signature_of(op()).find(name);
   const test::Kind kind = option != nullptr ? option->kind : test::Kind::integer;
-  if (kind == test::Kind::number || kind == test::Kind::number_or_tensor) {
+  if (kind == test::Kind::number ||
+      (kind == test::Kind::number_or_tensor && option->allows(DType::f32))) {
     value = choices_.pick({0.0F, -0.0F, -1.0F, 0.3F, 1e5F, Limits::denorm_min(), Limits::max(),
                            Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()});
   } else if (kind == test::Kind::flag) {

@@ -18,7 +18,9 @@ Trial::Trial(std::span<const uint8_t> input) : choices_(input) {
   // These have no number yet, but may be damaged. In C a scale of 0 is none.
   call_.numbers["threads"] = 1;
   for (const test::Parameter& each : test::signature_of(op()).parameters) {
-    if (each.kind == test::Kind::number_or_tensor) call_.numbers.try_emplace(each.name, 0);
+    if (each.kind == test::Kind::number_or_tensor && !each.is_per_row()) {
+      call_.numbers.try_emplace(each.name, 0);
+    }
     const View view = call_.find(each.name);
     if (each.allows(DType::i64) && has_bytes(view)) index_views_.push_back(view);
   }

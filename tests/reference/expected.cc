@@ -42,6 +42,15 @@ void Expected::expect(const Row& row, const Real& value) {
   for (int64_t i = 0; i < row.width; ++i) expect(row.part(i, 1), std::span(&value, 1));
 }
 
+void Expected::expect_one_of(const Row& row, const Reals& outcomes) {
+  for (const Real& other : std::span(outcomes).subspan(1)) {
+    alternatives_.emplace(std::ssize(elements_), round_to(row.dtype, other));
+  }
+  expect(row, outcomes[0]);
+}
+
+void Expected::allow_scratch(const View& workspace) { scratch_ = row_of(workspace); }
+
 int64_t Expected::bytes() const {
   int64_t total = 0;
   for (const Element& element : elements_) total += element.high_half ? 0 : size_of(element.dtype);
@@ -52,9 +61,14 @@ Verdict Expected::compare() const {
   Verdict verdict;
   for (const Element& element : elements_) {
     const double actual = element.actual();
-    if (!element.value.allows(actual) && verdict.wrong++ == 0) {
+    const auto is_alternative = [&] {
+      const auto [first, end] = alternatives_.equal_range(verdict.elements);
+      return std::any_of(first, end, [&](const auto& each) { return each.second.allows(actual); });
+    };
+    if (!element.value.allows(actual) && !is_alternative() && verdict.wrong++ == 0) {
       verdict.first_wrong = describe(element, verdict.elements);
     }
+    verdict.near_ties += static_cast<int>(alternatives_.contains(verdict.elements));
     ++verdict.elements;
     const double ideal = element.value.ideal;
     if (size_of(element.dtype) != 2 || !std::isfinite(ideal)) continue;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <span>
 #include <string>
 
@@ -16,6 +17,7 @@ struct Verdict {
   int64_t elements = 0;
   int64_t wrong = 0;  ///< Outside the range that f32 arithmetic may give.
   std::string first_wrong;
+  int64_t near_ties = 0;  ///< With several outcomes.
 
   // The rest concerns 16-bit elements.
   int64_t halves = 0;
@@ -41,8 +43,13 @@ class Expected {
   void expect(const Row& row, std::span<const Real> values);
   /// Every element of `row` must hold `value`.
   void expect(const Row& row, const Real& value);
+  /// The one element of `row` must hold one of `outcomes`. The first is the formula's.
+  void expect_one_of(const Row& row, const Reals& outcomes);
+  /// The call may leave anything in a workspace, which may be absent.
+  void allow_scratch(const View& workspace);
 
   [[nodiscard]] const std::deque<Element>& elements() const { return elements_; }
+  [[nodiscard]] const Row& scratch() const { return scratch_; }
   [[nodiscard]] int64_t bytes() const;
   [[nodiscard]] Verdict compare() const;
 
@@ -51,6 +58,8 @@ class Expected {
 
  private:
   std::deque<Element> elements_;
+  std::multimap<int64_t, Real> alternatives_;  // By the element's number.
+  Row scratch_;
 };
 
 }  // namespace mortar::reference

@@ -105,13 +105,14 @@ uint64_t Arena::digest() const {
 
 std::string Arena::stray_write(const reference::Expected& allowed) const {
   auto wanted = opened_;
-  for (const auto& element : allowed.elements()) {
-    const auto after = wanted.upper_bound(element.address);
+  const auto allow = [&](const std::byte* address, int64_t bytes) {
+    const auto after = wanted.upper_bound(address);
     if (after == wanted.begin()) throw std::logic_error("an output lies outside the arena");
     auto& [first, pages] = *std::prev(after);
-    std::copy_n(element.address, size_of(element.dtype),
-                &pages.remembered.at(element.address - first));
-  }
+    std::copy_n(address, bytes, &pages.remembered.at(address - first));
+  };
+  for (const auto& element : allowed.elements()) allow(element.address, size_of(element.dtype));
+  if (allowed.scratch().width > 0) allow(allowed.scratch().data, allowed.scratch().width);
   for (const auto& [first, pages] : wanted) {
     const std::vector<std::byte>& bytes = pages.remembered;
     if (bytes.empty() || std::memcmp(bytes.data(), first, bytes.size()) == 0) continue;

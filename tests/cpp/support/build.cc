@@ -140,7 +140,7 @@ class Builder {
     };
     switch (p.holds) {
       case Content::none:
-        return fill_scale(p.name);
+        return p.is_per_row() ? fill_per_row(p, random) : fill_scale(p.name);
       case Content::weights:
         return gaussian(1, 0.5);
       case Content::biases:
@@ -159,6 +159,14 @@ class Builder {
         return fill_slots(view, random);
       case Content::block_table:
         return fill_block_table(view, random);
+      case Content::token_ids:
+        // Some are padding, and the first few tokens recur.
+        return generate(view, [&](int64_t) {
+          const int64_t end = random.one_in(3) ? std::min<int64_t>(r_.width, 4) : r_.width;
+          return random.between(-1, end - 1);
+        });
+      case Content::token_counts:
+        return generate(view, [&](int64_t) { return random.one_in(4) ? random.between(1, 3) : 0; });
       case Content::cumulative_lengths:
         return generate(view, [&](int64_t i) {
           const Shape lengths = sequence_lengths(r_);
@@ -167,6 +175,15 @@ class Builder {
       default:
         return gaussian(0, 2);
     }
+  }
+
+  /// Every other row has the recipe's value, and the rest any.
+  void fill_per_row(const Parameter& p, Random& random) {
+    generate(call_[p.name], [&](int64_t row) {
+      const Scalar any = p.values[random.below(std::ssize(p.values))];
+      return (row % 2 == 0 ? r_.option(p.name) : any).as<double>();
+    });
+    call_.numbers.erase(p.name);
   }
 
   void fill_scale(std::string_view name) {

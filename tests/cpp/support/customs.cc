@@ -1,11 +1,12 @@
 #include "support/customs.hpp"
 
+#include <iterator>
 #include <vector>
 
 namespace mortar::test {
 
 Customs& customs_of(Op op) {
-  static std::vector<Customs> all(all_operators().size());
+  static std::vector<Customs> all(std::size(kOperatorNames));
   return all.at(static_cast<size_t>(op));
 }
 

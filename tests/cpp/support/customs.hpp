@@ -4,7 +4,10 @@
 
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "support/invocation.hpp"
 
@@ -13,6 +16,11 @@ namespace mortar::test {
 struct Customs {
   /// The widest row that the operator takes.
   int64_t widest = kMaxWidth;
+  /// More variants than the table suggests.
+  std::function<std::vector<Recipe>(Op)> variants = [](Op) { return std::vector<Recipe>(); };
+  /// The size of a free axis that the recipe does not give.
+  std::function<std::optional<int64_t>(const Recipe&, std::string_view)> size =
+      [](const Recipe&, std::string_view) { return std::nullopt; };
   /// Makes a variant or a drawn recipe valid, where sizes and options depend on each other.
   std::function<void(Recipe&)> fit = [](Recipe&) {};
   /// Refills, replaces or adds any arguments, once build() has made those that it can.

@@ -1,5 +1,6 @@
 #include "support/damage.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <limits>
@@ -63,8 +64,19 @@ bool other_device(Invocation& call, std::string_view name) {
   return true;
 }
 
+bool has_free_width(const Invocation& call, std::string_view name) {
+  const Signature& signature = signature_of(call.recipe.op);
+  const Parameter& p = *signature.find(name);
+  if (name == "logits") {
+    return std::ranges::none_of(call.arguments, [&](const auto& other) {
+      return other.first != name && signature.find(other.first)->shape.ends_with('D');
+    });
+  }
+  return name == "block_table" || name == "workspace" || (p.is_extra() && !p.shape.ends_with('D'));
+}
+
 bool longer_rows(Invocation& call, std::string_view name) {
-  if (name == "block_table") return false;  // Its width is free.
+  if (has_free_width(call, name)) return false;
   MutableView& view = call[name];
   view.shape[view.rank - 1] += call.recipe.tokens + 1000;
   return true;

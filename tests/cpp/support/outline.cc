@@ -7,6 +7,7 @@
 #include <string>
 
 #include "reference/formulas.hpp"
+#include "support/customs.hpp"
 
 namespace mortar::test {
 namespace {
@@ -42,6 +43,12 @@ class Outliner {
     if (!p.needs.empty() && !is_given(named(p.needs))) return false;
     if (!p.follows.empty()) return is_given(named(p.follows));
     if (p.name == "residual") return r_.residual != ResidualKind::none;
+    if (p.holds == Content::workspace) return false;  // It depends on the device: see the customs.
+    if (p.is_extra()) return r_.extras.contains(p.name);
+    if (p.is_per_row()) {
+      return r_.scale_kind == ScaleKind::tensor ||
+             (r_.scale_kind == ScaleKind::per_head && mix_name(r_.seed, p.name) % 2 == 0);
+    }
     if (p.kind == Kind::number_or_tensor) return is_scale_given(p);
     if (p.is_weight()) {
       const auto first = std::ranges::find_if(signature_.parameters, &Parameter::is_weight);
@@ -66,7 +73,6 @@ class Outliner {
 
   [[nodiscard]] DType type_of(const Parameter& p) const {
     if (r_.types.contains(p.name)) return r_.types.at(p.name);
-    if (p.kind == Kind::number_or_tensor) return DType::f32;
     if (p.holds == Content::codes) {
       return reference::code_type(p.bundle.empty() ? r_.option("format").as<Format>()
                                                    : r_.quant.format);
@@ -102,12 +108,14 @@ class Outliner {
     if (symbol == "blocks") return block_count(r_);
     if (symbol == "sequences") return std::ssize(sequence_lengths(r_));
     if (r_.options.contains(symbol)) return r_.options.at(symbol).as<int64_t>();
+    if (const auto size = customs_of(r_.op).size(r_, symbol)) return *size;
     return signature_.sizes.contains(symbol) ? signature_.sizes.at(symbol) : 3;
   }
 
   [[nodiscard]] bool has_axis(std::string_view symbol) const {
     if (symbol == "S") return r_.rank == 4;
     if (symbol == "1") return r_.rank == 3;
+    if (symbol == "N") return r_.extras.contains(symbol);
     if (symbol == "3") return r_.rope.sections != std::array<int64_t, 3>{};
     if (symbol != "H") return !r_.without.contains(symbol);
     return signature_.takes_rows() ? r_.head_weights && r_.rank >= 3 : r_.rank != 3 && !flash_;

@@ -18,8 +18,10 @@ class Drawing {
     sizes();
     for (const Parameter& each : signature_.parameters) {
       if (each.is_free_option()) option(each);
+      if (each.is_extra() && random_.one_in(3)) r_.extras.insert(each.name);
       if (each.holds == Content::values || each.holds == Content::cache) tensor(each);
     }
+    if (signature_.splits_rows()) logits();
     if (const auto* cache = signature_.holding(Content::cache)) cache_type(*cache);
     if (signature_.applied("Quantized") != nullptr) quant();
     r_.width = std::min(r_.width, customs_of(r_.op).widest);
@@ -98,6 +100,14 @@ class Drawing {
     if (tensor.like.empty() || tensor.types.empty() || !random_.one_in(4)) return;
     const DType dtype = any_of(tensor.types);
     if (dtype != DType::u8) r_.types[tensor.name] = dtype;
+  }
+
+  void logits() {
+    r_.weight = random_.one_in(3);
+    if (random_.one_in(2)) r_.extras.insert("N");
+    if (random_.one_in(4)) r_.without.insert(random_.pick({"ids", "top_ids"}));
+    const Parameter* out = signature_.find("out");
+    if (out != nullptr && out->holds == Content::values) r_.types["out"] = float_type();
   }
 
   void cache_type(const Parameter& cache) {

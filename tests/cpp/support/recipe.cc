@@ -28,6 +28,7 @@ class Variants {
       add().rank = 3;
       last().head_weights = signature_.takes_rows();
     }
+    for (const Recipe& more : customs_of(op_).variants(op_)) recipes_.push_back(more);
     for (Recipe& recipe : recipes_) customs_of(op_).fit(recipe);
     return recipes_;
   }
@@ -61,6 +62,7 @@ class Variants {
     for (const Parameter& each : signature_.parameters) {
       // Numbers change together below, and `padded` goes with the padding.
       if (!each.is_free_option() || each.kind == Kind::number || each.name == "padded") continue;
+      if (each.is_per_row()) continue;
       for (size_t i = 1; i < each.values.size(); ++i) add().options[each.name] = each.values[i];
     }
     add().interleaved = true;
@@ -172,12 +174,16 @@ std::string describe(const Recipe& r) {
   for (const auto& [name, value] : r.options) field(name, value);
   for (const auto& [name, dtype] : r.types) text << ", " << name << " in " << name_of(dtype);
   for (const std::string_view name : r.without) text << ", no " << name;
+  for (const std::string_view name : r.extras) text << ", with " << name;
   if (signature_of(r.op).takes_rows()) {
     field("residual", r.residual);
     field("counts", r.counts);
     field("format", r.quant.format);
     field("group", r.quant.group);
     field("scale layout", r.quant.scale_layout);
+  } else if (signature_of(r.op).splits_rows()) {
+    field("bias", r.weight);
+    field("options in tensors", r.scale_kind);
   } else {
     field("second width", r.second_width);
     field("dim", r.rope.dim);

@@ -57,6 +57,7 @@ struct Recipe {
 
   Scalars options{};  ///< Those that do not have their ordinary values, and the sizes of free axes.
   std::set<std::string_view> without{};  ///< Optional tensors that no field below decides.
+  std::set<std::string_view> extras{};   ///< Those of Parameter::is_extra(), and the axis "N?".
 
   bool weight = true;
   bool second_weight = true;  ///< The bias, or k's weight beside q's.
@@ -75,6 +76,7 @@ struct Recipe {
   bool padding = false;  ///< Some slots are negative, and the last is missing.
 
   Quant quant{.group = 32};
+  /// Of options for each row too: their tensors mix values, and `per_head` makes only some tensors.
   ScaleKind scale_kind = ScaleKind::number;
   float scale = 0.03F;
 

@@ -1,6 +1,7 @@
 #include "support/signature.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <stdexcept>
 
 namespace mortar::test {
@@ -50,6 +51,9 @@ const Signature& signature_of(Op op) { return signatures().at(static_cast<size_t
 std::vector<Op> all_operators() {
   std::vector<Op> all(signatures().size());
   for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Op>(i);
+  if (std::getenv("MORTAR_SASS_LISTING") != nullptr) {
+    std::erase_if(all, [](Op op) { return signature_of(op).splits_rows(); });
+  }
   return all;
 }
 

@@ -96,6 +96,14 @@ struct Parameter {
   [[nodiscard]] bool is_weight() const {
     return holds == Content::weights || holds == Content::biases;
   }
+  /// An option of which each row may have its own value.
+  [[nodiscard]] bool is_per_row() const { return kind == Kind::number_or_tensor && shape == "N"; }
+  /// A mask, a history or counts, which an ordinary call lacks.
+  [[nodiscard]] bool is_extra() const {
+    return !written && shape != "N" &&
+           (holds == Content::token_ids || holds == Content::token_counts ||
+            holds == Content::token_mask);
+  }
   /// An option that a test may set by itself.
   [[nodiscard]] bool is_free_option() const { return bundle.empty() && !values.empty(); }
   [[nodiscard]] bool allows(DType dtype) const;
@@ -121,6 +129,8 @@ struct Signature {
 
   /// Whether some tensor's shape has this text in it.
   [[nodiscard]] bool has_axis(std::string_view axis) const;
+  /// Whether it shares long rows among blocks, in several launches and through a workspace.
+  [[nodiscard]] bool splits_rows() const { return holding(Content::workspace) != nullptr; }
   /// Whether its tensors are rows with any leading axes, and not tokens' heads.
   [[nodiscard]] bool takes_rows() const { return has_axis("..."); }
 };
@@ -129,6 +139,7 @@ struct Signature {
 std::vector<Signature> make_signatures();
 
 const Signature& signature_of(Op op);
+/// In the interpreter of SASS, which has no atomics, only those that do not split rows.
 std::vector<Op> all_operators();
 /// Those that have a parameter of this name. Throws if there is none.
 std::vector<Op> operators_taking(std::string_view parameter);
