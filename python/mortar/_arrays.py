@@ -51,6 +51,10 @@ def is_array(x: object) -> bool:
     return isinstance(x, _torch_tensor) or _is_numpy(x)
 
 
+def is_traced_integer(x: object) -> bool:
+    return _torch is not None and isinstance(x, _torch.SymInt)
+
+
 def refuse_parameter(operator: str, residual: Any) -> None:
     """For a residual that is about to be overwritten, though the caller named it only as input."""
     is_plain = type(residual) is _torch_tensor

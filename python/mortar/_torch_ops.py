@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from mortar import _dynamo, _functionalize, _native
+from mortar import _dynamo, _functionalize, _kinds, _native, _returning, _table
 from mortar._arrays import refuse_parameter
 from mortar.errors import Error
 
@@ -144,6 +144,14 @@ def _register_operator(name: str, schema: str) -> Any:
     return operator
 
 
+def _register_returning(operator: _kinds.Operator) -> None:
+    name = f"{operator.name}.returning"
+    _library.define(name + _returning.schema(operator), tags=_TAGS)
+    declared = getattr(torch.ops.mortar, operator.name).returning._schema.arguments
+    kernel = _returning.kernel(operator, [each.name for each in declared])
+    _library.impl(name, kernel, "CompositeImplicitAutograd")
+
+
 def register() -> dict[str, Callable[..., object]]:
     """Defines the operators, and returns them by name."""
     _library.define("_refuse_backward(Tensor gradient, str operator) -> Tensor")
@@ -158,4 +166,8 @@ def register() -> dict[str, Callable[..., object]]:
     note_base = _define("_note_base", "(Tensor base) -> ()")
     _library.impl(note_base, lambda base: None, "CompositeExplicitAutograd")
     _functionalize.register_note_base(note_base, _library)
-    return {name: _register_operator(name, schema) for name, schema in _native.SCHEMAS.items()}
+    flat = {name: _register_operator(name, schema) for name, schema in _native.SCHEMAS.items()}
+    # These come last, because a call that names no overload takes the first that fits.
+    for operator in filter(_returning.can_return, _table.OPERATORS.values()):
+        _register_returning(operator)
+    return flat

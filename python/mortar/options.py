@@ -23,7 +23,7 @@ _FORMATS = get_args(Format)
 _SCALE_LAYOUTS = get_args(ScaleLayout)
 
 # kFormatGroup, kPerRow and kStatic of mortar/quantize.hpp.
-_NAMED_GROUPS: dict[Any, int] = {None: 0, "row": -1, "static": -2}
+NAMED_GROUPS: dict[Any, int] = {None: 0, "row": -1, "static": -2}
 
 
 def _unknown(owner: str, argument: str, value: object, names: Sequence[str]) -> Error:
@@ -187,7 +187,7 @@ def flat_quant(operator: str, quant: Quant) -> tuple[object, ...]:
     group = quant.group
     return (
         quant.format,
-        _NAMED_GROUPS[group] if group is None or isinstance(group, str) else group,
+        NAMED_GROUPS[group] if group is None or isinstance(group, str) else group,
         quant.pow2,
         quant.amax_floor,
         quant.max_code,

@@ -4,6 +4,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from samples import sample
 
+# Inductor copies with a kernel of its own, or with one of these operators.
+COPYING = r"cpp_fused|aten\.(copy|clone)"
+
 
 class Recorder(TorchDispatchMode):
     """Holds back mortar's calls, and keeps them."""
@@ -19,8 +22,8 @@ class Recorder(TorchDispatchMode):
         return None
 
 
-def flat_call(name):
-    function, arguments = sample(name)
+def flat_call(name, tokens=5):
+    function, arguments = sample(name, tokens)
     with Recorder() as recorder:
         function(**arguments)
     (call,) = recorder.calls

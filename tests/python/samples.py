@@ -71,6 +71,10 @@ def outputs_of(result):
     ]
 
 
+def layouts(tensors):
+    return [(each.shape, each.stride(), each.dtype) for each in tensors]
+
+
 def effects(function, arguments):
     """Calls the function. Returns its outputs, then its array arguments as it left them."""
     outputs = outputs_of(function(**arguments))

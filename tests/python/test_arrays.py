@@ -10,7 +10,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 import mortar
 from helpers import assert_same_bits, gaussian, run_script
-from samples import SAMPLES, convert, outputs_of, sample
+from samples import SAMPLES, convert, layouts, outputs_of, sample
 
 X = gaussian(4, 8, dtype=torch.float32)
 
@@ -106,12 +106,10 @@ def test_a_lazily_zero_tensor_is_refused():
 @pytest.mark.parametrize("name", [each for each in SAMPLES if not each.startswith("gather")])
 @pytest.mark.parametrize("kind", ["fake", "meta"])
 def test_tensors_without_data_give_the_real_layouts(name, kind):
-    def layouts(result):
-        return [(each.shape, each.stride(), each.dtype) for each in outputs_of(result)]
-
     function, arguments = sample(name)
     hollow = FakeTensorMode().from_tensor if kind == "fake" else lambda each: each.to("meta")
-    assert layouts(function(**convert(arguments, hollow))) == layouts(function(**arguments))
+    actual = outputs_of(function(**convert(arguments, hollow)))
+    assert layouts(actual) == layouts(outputs_of(function(**arguments)))
 
 
 def test_one_meta_tensor_among_real_ones_is_refused():

@@ -9,13 +9,9 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 import mortar
-from compiling import flat_call
+from compiling import COPYING, flat_call
 from helpers import assert_same_bits, bits, gaussian, run_script
 from samples import OPERATORS, SAMPLES, effects, rope_tables, sample
-
-# Inductor copies with a kernel of its own, or with one of these operators.
-COPYING = r"cpp_fused|aten\.(copy|clone)"
-
 
 pytestmark = pytest.mark.usefixtures("empty_caches")
 

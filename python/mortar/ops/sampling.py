@@ -3,7 +3,7 @@
 from numbers import Integral, Real
 from typing import Any, Generic, NamedTuple, TypeAlias
 
-from mortar._arrays import T, Tensor, dtype_name, empty, is_array, shape_of
+from mortar._arrays import T, Tensor, dtype_name, empty, is_array, is_traced_integer, shape_of
 from mortar._kernels import kernels
 from mortar.errors import Error
 
@@ -58,7 +58,7 @@ def _floats(operator: str, name: str, option: Any, logits: Any) -> tuple[Any, An
 
 
 def _integers(operator: str, name: str, option: Any, logits: Any) -> tuple[Any, Any]:
-    if type(option) is not int:
+    if type(option) is not int and not is_traced_integer(option):
         if option is None:
             return None, None
         if is_array(option):
