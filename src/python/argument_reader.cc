@@ -64,7 +64,8 @@ int64_t ArgumentReader::integer(const char* name) { return to_integer(next(name,
 
 std::optional<int64_t> ArgumentReader::optional_integer(const char* name) {
   const Argument argument = next(name, "int?");
-  if (argument.object == Py_None) return std::nullopt;
+  // Reading a traced integer would build its value into the graph.
+  if (argument.object == Py_None || detoured_) return std::nullopt;
   return to_integer(argument);
 }
 

@@ -1,5 +1,6 @@
 """From logits to tokens and probabilities."""
 
+import sys
 from numbers import Integral, Real
 from typing import Any, Generic, NamedTuple, TypeAlias
 
@@ -28,13 +29,15 @@ class Logprobs(NamedTuple, Generic[T]):
     """f32 [N], of the logits over the temperature."""
 
 
-def _for_each_row(option: Any, logits: Any, dtype: str, kinds: tuple[str, ...]) -> Any:
-    """An array as `dtype`, if its type is of these kinds. The extension refuses any other."""
-    if option.ndim == 1 and dtype_name(option.dtype) == dtype:
+def _for_each_row(option: Any, logits: Any, read: tuple[str, ...], kinds: tuple[str, ...]) -> Any:
+    """An array [N] of a type that is `read`. The extension refuses one that is of other `kinds`."""
+    torch = sys.modules.get("torch")
+    if torch and not isinstance(option, torch.Tensor) and torch.compiler.is_dynamo_compiling():
+        option = torch.as_tensor(option).to(logits.device)  # NumPy's numbers are traced as arrays.
+    name = dtype_name(option.dtype)
+    if (name in read and option.ndim == 1) or not name.startswith(kinds):
         return option
-    if not dtype_name(option.dtype).startswith(kinds):
-        return option
-    converted = empty(option, option.shape or shape_of(logits)[:1], dtype)
+    converted = empty(option, option.shape or shape_of(logits)[:1], read[0])
     converted[...] = option
     return converted
 
@@ -51,7 +54,7 @@ def _floats(operator: str, name: str, option: Any, logits: Any) -> tuple[Any, An
     if type(option) is float or option is None:
         return None, option
     if is_array(option):
-        return _for_each_row(option, logits, "float32", ("float", "bfloat", "int", "uint")), None
+        return _for_each_row(option, logits, ("float32",), ("float", "bfloat", "int", "uint")), None
     if not isinstance(option, (int, Real)):
         raise _no_option(operator, name, option, "a number")
     return None, float(option)
@@ -62,7 +65,7 @@ def _integers(operator: str, name: str, option: Any, logits: Any) -> tuple[Any, 
         if option is None:
             return None, None
         if is_array(option):
-            return _for_each_row(option, logits, "int64", ("int", "uint")), None
+            return _for_each_row(option, logits, ("int64", "int32"), ("int", "uint")), None
         if not isinstance(option, Integral):
             raise _no_option(operator, name, option, "an integer")
         option = int(option)
@@ -96,9 +99,9 @@ def _penalties(operator: str, logits: Any, repetition: Any, frequency: Any, pres
 def _filters(
     operator: str, logits: Any, temperature: Any, top_k: Any, top_p: Any, min_p: Any
 ) -> tuple[Any, ...]:
-    if type(temperature) is type(top_p) is type(min_p) is float and type(top_k) is int:
-        if 0 <= top_k < 1 << 63:
-            return None, temperature, None, top_k, None, top_p, None, min_p
+    are_plain = type(temperature) is type(top_p) is type(min_p) is float and type(top_k) is int
+    if are_plain and 0 <= top_k < 1 << 63:
+        return None, temperature, None, top_k, None, top_p, None, min_p
     return (
         *_floats(operator, "temperature", temperature, logits),
         *_integers(operator, "top_k", top_k, logits),
@@ -222,6 +225,7 @@ def logprobs(
     top: int = 0,
     temperature: Floats = 1.0,
     soft_cap: Floats | None = None,
+    out: tuple[T | None, ...] | None = None,
 ) -> Logprobs[T]:
     """A few log-probabilities of each row, with `log_softmax`'s bits, without writing out the row.
 
@@ -230,17 +234,23 @@ def logprobs(
         ids: int32 or int64 [N]. An id of −1 gives NaN and a rank of −1. Without ids, `chosen` and
             `ranks` are None.
         top: How many of the best tokens to list: at most V, and at most 1,024.
+        out: The five results, such as an earlier call's. None stands for one to allocate.
     """
     shape = shape_of(logits)
     rows, most = shape[:1], min(shape[1], MAX_TOP) if len(shape) == 2 else MAX_TOP
     if not isinstance(top, (int, Integral)) or not 0 <= top <= most:
         raise Error(f"logprobs: top is {top!r}; expected an integer from 0 to {most}")
+    if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 5):
+        raise Error(f"logprobs: out is a {type(out).__name__}; expected a tuple of 5")
+    chosen, ranks, top_ids, top_values, logsumexp = out or (None,) * 5
+    if top_ids is not None and shape_of(top_ids)[-1] != top:
+        raise Error(f"logprobs: top is {top}; expected out's, {shape_of(top_ids)[-1]}")
     result = Logprobs(
-        None if ids is None else empty(logits, rows, "float32"),
-        None if ids is None else empty(logits, rows, "int64"),
-        empty(logits, (*rows, top), "int64"),
-        empty(logits, (*rows, top), "float32"),
-        empty(logits, rows, "float32"),
+        empty(logits, rows, "float32") if chosen is None and ids is not None else chosen,
+        empty(logits, rows, "int64") if ranks is None and ids is not None else ranks,
+        empty(logits, (*rows, top), "int64") if top_ids is None else top_ids,
+        empty(logits, (*rows, top), "float32") if top_values is None else top_values,
+        empty(logits, rows, "float32") if logsumexp is None else logsumexp,
     )
     options = _softmax_options("logprobs", logits, temperature, soft_cap)
     kernels().logprobs(logits, ids, *options, *result)
