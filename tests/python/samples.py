@@ -37,6 +37,10 @@ _OPTIONS = {
     "indexer_rope_quantize_cache": {"preshuffle": True, "hadamard": True},
     "write_indexer_cache": {"preshuffle": True},
     "gather_indexer_cache": {"preshuffle": True},
+    "sample": {"top_k": 9, "top_p": 0.9, "mask": "same", "output_ids": "same", "bias": "same"},
+    "filter_logits": {"numbers": "each", "top_k": 9, "min_p": 0.1, "prompt_counts": "same"},
+    "logprobs": {"top": 3, "soft_cap": 2.0},
+    "softmax": {"temperature": 0.7},
 }
 SAMPLES = sorted({*OPERATORS, *_OPTIONS})
 

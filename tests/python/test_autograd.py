@@ -10,7 +10,7 @@ import mortar
 from helpers import assert_same_bits, gaussian
 from samples import SAMPLES, effects, sample
 
-ACTIVATIONS = {"x", "gate", "q", "k", "latent", "scales"}
+ACTIVATIONS = {"x", "gate", "q", "k", "latent", "scales", "logits"}
 DIFFERENTIABLE = [name for name in SAMPLES if ACTIVATIONS & sample(name)[1].keys()]
 
 

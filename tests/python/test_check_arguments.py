@@ -142,8 +142,10 @@ class Hunt:
 
 
 def is_harmless(fault):
-    """These chose the scales, which `dequantize` is given."""
+    """These chose the scales, which `dequantize` is given. A prompt's count is only above 0."""
     rules = ("amax_floor", "ocp", "pow2", "max_code")
+    if (fault.name, fault.kind) == ("prompt_counts", "truncated"):
+        return True
     return fault.operator.name == "dequantize" and fault.member in rules
 
 

@@ -19,7 +19,7 @@ def test_samples_cover_every_exported_operator():
     assert {name.partition("/")[0] for name in SAMPLES} == set(OPERATORS) <= set(mortar.__all__)
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", [n for n in OPERATORS if "logits" not in sample(n)[1]])
 def test_default_rounding_is_staged(name):
     rounding = inspect.signature(getattr(mortar, name)).parameters["rounding"]
     assert (rounding.default, rounding.kind) == (Rounding.STAGED, rounding.KEYWORD_ONLY)
@@ -70,6 +70,8 @@ def test_each_bad_tensor_is_named_and_nothing_is_written(name, spoil):
     tensors = {key: value for key, value in arguments.items() if isinstance(value, torch.Tensor)}
     before = [each.clone() for each in tensors.values()]
     for key, tensor in tensors.items():
+        if key in ("min_p", "repetition_penalty") and getattr(spoil(tensor), "ndim", 0) == 1:
+            continue  # An option for each row is converted.
         with pytest.raises(mortar.Error, match=rf"^{function.__name__}: {key}\w* .*; expected "):
             function(**{**arguments, key: spoil(tensor)})
     assert_same_bits(list(tensors.values()), before)

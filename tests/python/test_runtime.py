@@ -219,7 +219,7 @@ def test_a_million_calls_leave_memory_and_references_as_they_were():
 
     # Long enough to fill Python's lists of free tuples, which keep 2,000 of each length.
     references, objects, pages = after(2000)
-    references_then, objects_then, pages_then = after(1_000_000 // len(calls) + 1)
+    references_then, objects_then, pages_then = after(20_001)
     assert references_then == references
     # Each of the calls is made over 20,000 times, so a leak in any one would pass these limits.
     assert objects_then - objects < 1000

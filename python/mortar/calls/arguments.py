@@ -1,6 +1,7 @@
 """The arguments of one call, by name, and ways to rearrange their tensors."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -135,15 +136,15 @@ def pack(tensors: Sequence[Tensor], padding: int = 0) -> list[Tensor]:
 
 def untouched(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """An output or a cache before a call."""
-    *outer, width = shape
-    return torch.full((*outer, width * dtype.itemsize), UNTOUCHED_BYTE, dtype=torch.uint8).view(
-        dtype
-    )
+    size = math.prod(shape) * dtype.itemsize
+    return torch.full((size,), UNTOUCHED_BYTE, dtype=torch.uint8).view(dtype).view(*shape)
 
 
 def _follows_tokens(arguments: Arguments, path: str) -> bool:
     if path in TABLES:
         return arguments.get("positions") is None
+    if path == "bias":
+        return "logits" in arguments and arguments["bias"].ndim == 2
     return owner(path) in ("out", *_PER_TOKEN)
 
 
@@ -157,8 +158,8 @@ def take_tokens(arguments: Arguments, tokens: slice) -> Arguments:
     """The call on some of its tokens."""
 
     def take(path: str, tensor: Tensor) -> Tensor:
-        if path == "positions":
-            return tensor[tokens] if arguments["rope"].sections is None else tensor[:, tokens]
+        if path == "positions" and getattr(arguments.get("rope"), "sections", None):
+            return tensor[:, tokens]
         return tensor[tokens] if _follows_tokens(arguments, path) else tensor
 
     return map_tensors(arguments, take)

@@ -23,6 +23,8 @@ from mortar.calls.operators import OPERATORS
 
 _ORDINARY = {
     **{"N": 7, "H": 2, "Hq": 4, "B": 16, "sequences": 3},
+    **{"prompt": 11, "output": 9},  # The lengths of the histories.
+    "least_count": 0,  # Of any token. Half of them have it.
     "lead": (),  # The axes between the tokens and the rest.
     "spread": 1.0,  # Of the activations, except a gate.
     "weights": "same",  # The type of all weights and biases.
@@ -32,7 +34,7 @@ _ORDINARY = {
     "hnd": False,
     "narrow_v": False,
     "axes": ("H?",),  # The optional axes that the call has.
-    "numbers": None,  # "tensor" passes a scale as a tensor of one, and "each" as one for each head.
+    "numbers": None,  # "tensor" passes a scale as a tensor of one, and "each" one a head or row.
     "interleaved": False,  # The inputs that may be alternate columns are.
     "pairing": "neox",
     "tables": "same",
@@ -91,7 +93,9 @@ class Draw:
                 sizes["Dv"] = 10
         if self.options["cache_type"] == torch.uint8:
             sizes |= _FLASH_MLA_SIZES
-        return {"blocks": sizes["N"] // sizes["B"] + 2} | sizes
+        # A mask ends a word or two before the row does.
+        derived = {"blocks": sizes["N"] // sizes["B"] + 2, "words": max(width // 32 - 1, 1)}
+        return derived | sizes | {"top": min(sizes.get("top", 0), width)}
 
     def shape(self, axes: str) -> tuple[int, ...]:
         def sizes(symbol: str) -> tuple[int, ...]:
@@ -123,6 +127,8 @@ class Draw:
                     return None
                 draw = self.output if argument.name.endswith("_out") else None
                 return (draw or getattr(self, argument.holds))(argument)
+            case _kinds.NumberOrTensor(shape="N"):
+                return self._row_option(argument)
             case _kinds.NumberOrTensor():
                 return self._number_or_tensor(argument)
             case _kinds.Bundle(cpp="Rope"):
@@ -143,6 +149,17 @@ class Draw:
             return value
         count = math.prod(self.shape(argument.shape)) if self.options["numbers"] == "each" else 1
         return value * (1 + torch.arange(count) / count)
+
+    def _row_option(self, argument: _kinds.NumberOrTensor) -> Any:
+        """With a value for each row, every fifth has the ordinary one, or is greedy."""
+        value, rows = self.options.get(argument.name), self.sizes["N"]
+        if value is None and argument.ordinary is None:
+            return self.integers(2**62 if argument.name == "seeds" else 2**20, rows) - 2**10
+        if value is None or self.options["numbers"] != "each":
+            return value
+        values = value * (1 - self.integers(1000, rows) / 4001)
+        values[2::5] = 0 if argument.name == "temperature" else argument.ordinary or 0
+        return values.ceil().long() if argument.types == _kinds.INTEGERS else values
 
     def _rope(self, argument: _kinds.Bundle) -> Rope:
         options = self.options
@@ -257,6 +274,24 @@ class Draw:
         self.arguments["cache"] = self._argument(self.operator.arguments["cache"])
         return self.permutation(count * each + 2)[: count * each].view(count, each).int()
 
+    def token_ids(self, tensor: _kinds.Tensor) -> Tensor:
+        """Every other one is among the row's best, where a penalty matters. Some are padding."""
+        logits, shape = self.arguments["logits"], self.shape(tensor.shape)
+        best = logits.topk(min(4, logits.shape[1])).indices
+        ids = self.integers(logits.shape[1], len(logits), math.prod(shape[1:]))
+        if tensor.name == "ids":
+            return ids[:, 0]
+        ids[:, 1::2] = best.gather(1, ids[:, 1::2] % best.shape[1])
+        ids[1:2, -3:] = -1
+        return ids
+
+    def token_counts(self, tensor: _kinds.Tensor) -> Tensor:
+        counts = self.integers(8, *self.shape(tensor.shape)) - 3
+        return counts.clamp(min=0).add(self.options["least_count"]).int()
+
+    def token_mask(self, tensor: _kinds.Tensor) -> Tensor:
+        return self.integers(2**32, *self.shape(tensor.shape)).int() | 1
+
     def codes(self, _: _kinds.Tensor) -> Tensor:
         values = self.rows(self.shape("... D"), self.dtype, self.options["spread"])
         scale = self.options.get("scale")
@@ -295,8 +330,25 @@ def _fill_cache(draw: Draw, arguments: Arguments) -> None:
         arguments["dtype"] = draw.dtype
 
 
+def _pair_penalties(draw: Draw, arguments: Arguments) -> None:
+    """A penalty needs a history, and a history does nothing without one."""
+    declared: dict[str, Any] = draw.operator.arguments
+    penalties = {name: each.samples[0] for name, each in declared.items() if "penalty" in name}
+    has_output = any(name.startswith("output_") for name in arguments)
+    if penalties.keys() & arguments.keys():
+        if not has_output:
+            arguments["output_ids"] = draw.token_ids(declared["output_ids"])
+    elif has_output:
+        arguments |= penalties
+    elif any(name.startswith("prompt_") for name in arguments):
+        arguments["repetition_penalty"] = penalties["repetition_penalty"]
+
+
 _FINISHERS: dict[str, Callable[[Draw, Arguments], None]] = {
     "dequantize": lambda draw, arguments: arguments.update(dtype=draw.dtype),
     "gather_kv_cache": _fill_cache,
     "gather_indexer_cache": _fill_cache,
+    "sample": _pair_penalties,
+    "filter_logits": _pair_penalties,
+    "logprobs": lambda draw, arguments: arguments.update(top=draw.sizes["top"]),
 }

@@ -8,6 +8,9 @@ import mortar
 from mortar import Rounding, _kinds, _table
 from mortar.calls.arguments import Arguments
 
+# In Python a number, and elsewhere a size of the outputs.
+_TOP = _kinds.Integer("top", 0, samples=(5, 20, 300))
+
 
 class Operator:
     def __init__(self, row: _kinds.Operator) -> None:
@@ -15,11 +18,12 @@ class Operator:
         self.function: Callable[..., Any] = getattr(mortar, row.name)
         self.parameters = dict(inspect.signature(self.function).parameters)
         declared = {each.name: each for each in _kinds.walk(row.arguments)}
+        declared["top"] = _TOP
         # The table's entry for each parameter that is an input or an option.
         self.arguments = {
             name: declared[name]
             for name in self.parameters
-            if name not in ("out", "dtype", "rounding", "top")
+            if name not in ("out", "dtype", "rounding")
         }
         self.results = tuple(
             "y" if each.name == "out" else each.name.removesuffix("_out") for each in row.results
@@ -30,6 +34,7 @@ class Operator:
         )
         self.width = row.sizes["D"]
         self.gathers = "block_table" in self.words and "slots" not in self.words
+        self.on_logits = "logits" in self.words and row.family == "sampling"
         # An output may be the small difference of large terms.
         self.cancels = bool({"rope", "biases"} & self.words)
         # Every combination of its flags.

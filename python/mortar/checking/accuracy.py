@@ -6,6 +6,7 @@ as that is at most twice as far from mortar. A moved rounding point changes abou
 elements, by one unit: the share that differs tells it from noise, where no tolerance can.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from mortar.calls.arguments import ACTIVATIONS, Arguments
 from mortar.calls.operators import Operator
 from mortar.checking.fields import GRIDS, Field
+from mortar.checking.logits import LogitLimits
 
 _UNITS = 2 * 2
 _SHARE = {torch.bfloat16: 2 * 0.001, torch.float16: 2 * 0.005}
@@ -90,7 +92,9 @@ class Accuracy:
             kept = same(expected.values, self._before[expected.name].values).all(-1, keepdim=True)
             stray = changed & kept
             total -= int(kept.sum()) * changed.shape[-1]
-        if expected.is_copy:
+        if self._operator.on_logits:
+            unequal = far = changed & ~self._limits.allow(got.name, got.values, expected.values)
+        elif expected.is_copy:
             unequal = far = changed
         else:
             unequal, far = self._measure(got, expected)
@@ -100,6 +104,10 @@ class Accuracy:
         return Difference(
             got, expected, unequal, far, stray, count, total, self._allowed(expected, total)
         )
+
+    @functools.cached_property
+    def _limits(self) -> LogitLimits:
+        return LogitLimits(self._operator.name, self._arguments)
 
     def _narrow_types(self, field: Field) -> list[torch.dtype]:
         """The 16-bit types that the field's values may have been rounded to."""

@@ -59,7 +59,7 @@ def run_mortar(operator: Operator, arguments: Arguments, rounding: Rounding) -> 
     """The oracle. It leaves `arguments` as they were."""
     written = {id(tensor) for tensor in tensors_of(operator.written(arguments)).values()}
     copies = map_tensors(arguments, lambda _, t: to_host(t) if id(t) in written else t)
-    result = operator.function(**copies, rounding=rounding)
+    result = operator.function(**copies, **{"rounding": rounding} if operator.flags else {})
     return Outcome(as_tuple(result) if operator.results else (), copies)
 
 

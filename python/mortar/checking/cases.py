@@ -209,14 +209,22 @@ class Family:
         arguments = self.call(spread=1 / 8)
         if "gate" in arguments and "quant" not in arguments:
             yield "gates to ±200", arguments | {"gate": (arguments["gate"] * 64).clamp(-200, 200)}
+        if self.operator.on_logits:
+            yield from self._special_logits()
         if self.operator.name == "quantize":
             yield "an infinity", _changed(self.call(), _set((1, ..., 1), -torch.inf))
         if self.operator.name == "layer_norm" and self.dtype != torch.bfloat16:
             yield "a large mean", arguments | {"x": 8 * arguments["x"] + 1024}
 
+    def _special_logits(self) -> Iterator[tuple[str, Arguments]]:
+        yield "many equal logits", _changed(self.call(), torch.round)
+        yield "a row of -inf", _changed(self.call(), _set((1,), -torch.inf))
+        yield "-inf but at the end", _changed(self.call(), _set((..., slice(-2)), -torch.inf))
+        yield "logits of +inf", _changed(self.call(), _set((1, slice(1, None, 3)), torch.inf))
+
     def _indices(self) -> Iterator[tuple[str, Arguments]]:
         arguments = self.call()
-        if any(arguments.get(name) is not None for name in INDICES):
+        if any(isinstance(arguments.get(name), Tensor) for name in INDICES):
             other = {torch.int32: torch.int64, torch.int64: torch.int32}
             yield (
                 "indices of the other width",

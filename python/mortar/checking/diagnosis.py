@@ -89,7 +89,8 @@ def _lost_tail(wrong: Difference) -> Diagnosis | None:
 def _only_a_tail(comparison: Comparison, wrong: Difference) -> Diagnosis | None:
     """A row shorter than a vector is all tail. It comes out right when repeated to fill some."""
     arguments, width = comparison.arguments, wrong.far.shape[-1]
-    if width >= _VECTOR or not wrong.far.any() or arguments.get("rope") is not None:
+    can_repeat = arguments.get("rope") is None and not comparison.subject.operator.on_logits
+    if width >= _VECTOR or not wrong.far.any() or not can_repeat:
         return None
     repeated = map_tensors(arguments, lambda path, t: t.tile(_VECTOR) if owner(path) in ROWS else t)
     if not comparison.is_right_on(repeated):

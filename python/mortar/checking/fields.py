@@ -136,6 +136,10 @@ def _results(
     named = {n: r for n, r in zip(operator.results, results, strict=False) if r is not None}
     if "codes" in named and "quant" in arguments:
         return _quantized(arguments, named["codes"], named.get("scales"))
+    if operator.on_logits:
+        return [
+            _plain(name, each if each.ndim > 1 else each[:, None]) for name, each in named.items()
+        ]
     if "q_codes" in named:
         # A head's weight is in proportion to its scale, which is not returned.
         weights = named["weights"]

@@ -58,6 +58,10 @@ _STATIC = Quant("e4m3", "static")
 # A scale at which Gaussian data seldom saturates e4m3, and one at which a fifth does.
 _ROOMY, _TIGHT = 0.013, 0.003
 _FLASH_MLA: dict[str, Any] = {"cache_type": torch.uint8, "axes": ()}
+_EVERY_STEP: dict[str, Any] = {
+    **{"temperature": 0.7, "top_k": 50, "top_p": 0.9, "min_p": 0.05, "soft_cap": 2.0},
+    **{"repetition_penalty": 1.3, "frequency_penalty": 0.4, "presence_penalty": 0.6},
+}
 
 # Each axis applies to the operators that have its first choice.
 _AXES: tuple[Axis, ...] = (
@@ -139,6 +143,20 @@ _AXES: tuple[Axis, ...] = (
         Choice("FlashMLA's cache with plain scales", "u8 pow2", pow2=False, **_FLASH_MLA),
     ),
     (Choice("NHD", "k_cache"), Choice("HND", hnd=True), Choice("a narrower v", narrow_v=True)),
+    (
+        Choice("one step at a time", "top_p"),
+        Choice("greedy", stressed=True, temperature=0.0),
+        Choice("every filter", stressed=True, temperature=0.7, top_k=50, top_p=0.9, min_p=0.05),
+        Choice("a bias", bias="same"),
+        Choice("a bias for each row", bias="same", axes=("N?",)),
+        Choice("an f32 bias", bias=_F32),
+    ),
+    (
+        Choice("options that are numbers", "soft_cap"),
+        Choice("options for each row", numbers="each", **_EVERY_STEP),
+        Choice("one seed and position", "seeds", seeds=-(2**40) - 42, positions=70_001),
+        Choice("the best tokens", "top", stressed=True, top=5),
+    ),
 )
 
 # How many choices a kernel may insist on, and still be found.
@@ -151,6 +169,8 @@ def _from_the_table(operator: Operator, named: set[str]) -> Iterator[Axis]:
         others: dict[str, Any] = {}
         match argument:
             case _kinds.Number() | _kinds.Integer() if argument.default is not None:
+                numbers[name] = argument.samples[0]
+            case _kinds.NumberOrTensor() if argument.ordinary is not None:
                 numbers[name] = argument.samples[0]
             case _ if name in named:
                 continue

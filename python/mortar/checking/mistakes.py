@@ -20,7 +20,7 @@ from mortar.calls.operators import Operator
 from mortar.checking.faults import Fault
 
 # Without these, the outputs lie elsewhere or have another type.
-_NOT_IGNORABLE = (*OUTPUTS, *INDICES, "format", "dtype")
+_NOT_IGNORABLE = (*OUTPUTS, *INDICES, "format", "dtype", "top")
 
 Mistake = tuple[Fault, str, Arguments]
 
@@ -52,7 +52,7 @@ def _narrowing_mistakes(arguments: Arguments) -> Iterator[Mistake]:
 
 
 def _index_mistakes(arguments: Arguments) -> Iterator[Mistake]:
-    for name in (name for name in INDICES if arguments.get(name) is not None):
+    for name in (name for name in INDICES if isinstance(arguments.get(name), torch.Tensor)):
         indices = arguments[name]
         for dtype in (torch.bfloat16, torch.float16, torch.uint8, torch.int16, torch.uint16):
             narrowed = indices.to(dtype).to(indices.dtype)

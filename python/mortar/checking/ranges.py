@@ -1,6 +1,7 @@
 """Cases that take each argument across the range that it has in real models."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,14 @@ _LONGEST_CONTEXT = 1_050_000
 _NARROW = 8
 
 
-def _numbers(family: Family, argument: _kinds.Number | _kinds.Integer) -> Varied:
+_Numeric = _kinds.Number | _kinds.Integer | _kinds.NumberOrTensor
+# An option that is off by a 256th changes about one token in a thousand.
+_MANY_DRAWS = {"N": 1 << 14, "D": 16}
+_LARGEST_VOCABULARY = 262_147
+_NAME_TOKENS = {"prompt_ids", "output_ids", "top_k", "top_p", "top"}
+
+
+def _numbers(family: Family, argument: _Numeric) -> Varied:
     name, largest = argument.name, max(argument.samples)
     values = [*argument.samples, *(type(largest)(factor * largest) for factor in (2.7, -0.6))]
     for value in [*values, *[1e-12] * (name == "eps")]:
@@ -65,10 +73,29 @@ def _shapes(family: Family) -> Varied:
         yield "many sequences", {"sequences": _PAST_8_BITS, "N": 2 * _PAST_8_BITS, "B": 2}
 
 
+def _logits(family: Family) -> Varied:
+    options = family.form.options
+    yield "peaked rows", {"spread": 5.0, "gain": 8}
+    if "seeds" in family.operator.words:
+        # Halfway between two bf16 values, where narrowing costs most.
+        halfway = {n: _halfway(value) for n, value in options.items() if isinstance(value, float)}
+        yield "thousands of draws", _MANY_DRAWS | halfway | {"spread": 2.0, "gain": 8}
+    elif "numbers" in options:
+        yield "hundreds of rows", {"N": _PAST_8_BITS, "D": 64}
+    if {"prompt_counts", "output_counts"} & options.keys():
+        yield "counts past 16 bits", {"least_count": 2**16 - 2}
+
+
+def _halfway(value: float) -> float:
+    return float(torch.tensor(value).bfloat16()) + 2.0 ** (math.frexp(value)[1] - 9)
+
+
 def _varied(family: Family, changed: set[str] | None) -> Varied:
     for name, argument in family.operator.arguments.items():
-        if isinstance(argument, _kinds.Number | _kinds.Integer) and name in (changed or {name}):
+        if isinstance(argument, _Numeric) and argument.samples and name in (changed or {name}):
             yield from _numbers(family, argument)
+    if family.operator.on_logits:
+        yield from _logits(family)
     if changed is None or changed & {"quant", "cache_type"}:
         yield from _magnitudes(family)
     if torch.float32 in family.form.options.values() and "codes" in family.operator.words:
@@ -108,6 +135,9 @@ def large_cases(family: Family, changed: set[str] | None = None) -> Iterator[Ite
         yield either(
             "large counts", {"N": 2, "lead": (_PAST_16_BITS,)}, {"N": 2, "lead": (_PAST_8_BITS,)}
         )
+    if family.operator.on_logits and (changed is None or changed & _NAME_TOKENS):
+        vocabulary = {"N": 8, "D": _LARGEST_VOCABULARY if changed is None else 2 * _PAST_16_BITS}
+        yield iter([family.case("a large vocabulary", family.call(**vocabulary, spread=8.0))])
     if changed is not None:
         return
     if "slots" in words:

@@ -85,7 +85,7 @@ def _shorter_rows(arguments: Arguments) -> Iterator[Arguments]:
 
 def _used_table_rows(arguments: Arguments) -> Iterator[Arguments]:
     positions = arguments.get("positions")
-    if positions is None:
+    if positions is None or "rope" not in arguments:
         return
     rows, renumbered = positions.unique(return_inverse=True)
     if len(rows) < len(arguments["rope"].cos) and rows[-1] < len(arguments["rope"].cos):
