@@ -1,6 +1,6 @@
-"""Generates text with and without mortar, and prints the token agreement and the speeds.
+"""Generates text with and without mortar, prints the agreement and the speeds, then samples.
 
-python examples/generate.py [--model NAME] [--dtype float32] [--prompt TEXT]
+python examples/generate.py [--model NAME] [--dtype float32] [--prompt TEXT] [--seed N]
 """
 
 import argparse
@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=48, help="how many to generate")
     parser.add_argument("--prefill", type=int, default=512, help="tokens in the timed prefill")
     parser.add_argument("--repeats", type=int, default=5, help="the speeds are their medians")
+    parser.add_argument("--seed", type=int, default=0, help="of the sampled text")
     arguments = parser.parse_args()
     if arguments.tokens < 2 or arguments.prefill < 1 or arguments.repeats < 1:
         parser.error("--tokens must be at least 2, and --prefill and --repeats at least 1")
@@ -83,6 +84,18 @@ def main() -> None:
     if not all(same):
         print("`mortar diverge` shows whether the first difference is a near-tie.")
     print(f"Speed-up: prefill {patched[1] / own[1]:.2f}x, decode {patched[2] / own[2]:.2f}x")
+
+    sampled = model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=arguments.tokens,
+        do_sample=True,
+        temperature=0.7,
+        top_p=0.9,
+        custom_generate=mortar.Sampler(arguments.seed),
+    )
+    print(f"\nSampled with seed {arguments.seed}:")
+    print(tokenizer.decode(sampled[0, prompt.shape[1] :], skip_special_tokens=True))
 
 
 if __name__ == "__main__":

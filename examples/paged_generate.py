@@ -1,8 +1,8 @@
 """A batched decode loop over a paged KV cache, as an inference engine would use mortar.
 
-    python examples/paged_generate.py [--model NAME] [--dtype bfloat16] [PROMPT ...]
+    python examples/paged_generate.py [--model NAME] [--temperature 0] [--seed N] [PROMPT ...]
 
-PyTorch does the matrix multiplications and the attention, and mortar everything between them.
+PyTorch does the matrix multiplications and the attention, and mortar the rest, sampling included.
 Transformers only loads the weights of a Llama or a Qwen3.
 """
 
@@ -66,8 +66,8 @@ class Engine:
         self.layers = [Layer(layer, blocks) for layer in model.model.layers]
         self.lengths = [0] * sequences
 
-    def step(self, new_tokens: list[list[int]]) -> list[int]:
-        """Appends a whole prompt, or one token, to each sequence. Returns the next of each."""
+    def step(self, new_tokens: list[list[int]]) -> Tensor:
+        """Appends a whole prompt, or one token, to each sequence. Returns each one's logits."""
         # The batch is one flat run of tokens, with no padding.
         counts = [len(tokens) for tokens in new_tokens]
         owners = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
@@ -99,7 +99,7 @@ class Engine:
         x = mortar.rms_norm(
             x[last], norm.weight, eps=norm.variance_epsilon, residual=residual[last]
         )
-        return self.model.lm_head(x).argmax(1).tolist()
+        return self.model.lm_head(x)
 
     def attend(self, layer: Layer, q: Tensor, counts: list[int]) -> Tensor:
         """PyTorch's attention cannot read pages, so each sequence is gathered for it."""
@@ -116,13 +116,26 @@ class Engine:
 
 
 @torch.inference_mode()
-def generate(model: PreTrainedModel, prompts: list[list[int]], count: int) -> list[list[int]]:
-    """The `count` greedy tokens that follow each prompt."""
+def generate(
+    model: PreTrainedModel,
+    prompts: list[list[int]],
+    count: int,
+    seed: int = 0,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+) -> list[list[int]]:
+    """The `count` tokens that follow each prompt. The prompts' seeds count up from `seed`."""
     engine = Engine(model, len(prompts), max(map(len, prompts)) + count)
-    steps = [engine.step(prompts)]
-    while len(steps) < count:
-        steps.append(engine.step([[token] for token in steps[-1]]))
-    return [list(tokens) for tokens in zip(*steps, strict=True)]
+    seeds, new_tokens, steps = seed + torch.arange(len(prompts)), prompts, []
+    for _ in range(count):
+        logits = engine.step(new_tokens)
+        positions = torch.tensor(engine.lengths) - 1
+        tokens = mortar.sample(
+            logits, seeds=seeds, positions=positions, temperature=temperature, top_p=top_p
+        )
+        steps.append(tokens)
+        new_tokens = tokens[:, None].tolist()
+    return torch.stack(steps, 1).tolist()
 
 
 def main() -> None:
@@ -131,6 +144,9 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--dtype", default="float32", choices=["bfloat16", "float16", "float32"])
     parser.add_argument("--tokens", type=int, default=48, help="how many to generate")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--temperature", type=float, default=0.7, help="0 is greedy")
+    parser.add_argument("--top-p", type=float, default=0.9)
     arguments = parser.parse_args()
     if arguments.tokens < 1 or not all(arguments.prompts):
         parser.error("--tokens must be at least 1, and no prompt may be empty")
@@ -138,7 +154,10 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=arguments.dtype)
     prompts = [tokenizer.encode(prompt) for prompt in arguments.prompts]
-    for prompt, tokens in zip(prompts, generate(model, prompts, arguments.tokens), strict=True):
+    outputs = generate(
+        model, prompts, arguments.tokens, arguments.seed, arguments.temperature, arguments.top_p
+    )
+    for prompt, tokens in zip(prompts, outputs, strict=True):
         print(tokenizer.decode(prompt + tokens), end="\n\n")
 
 

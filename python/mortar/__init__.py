@@ -30,6 +30,7 @@ from mortar.runtime import gpu_backend, gpu_count, instruction_set, num_threads,
 
 if _typing.TYPE_CHECKING:
     from mortar import nn as nn
+    from mortar.generation import Sampler as Sampler
     from mortar.patching import patch as patch
     from mortar.patching import unpatch as unpatch
 
@@ -72,7 +73,12 @@ __all__ = [
 ]
 
 # These need PyTorch, so each is imported from its module at first use, and `import *` leaves them.
-_LAZY = {"nn": "mortar.nn", "patch": "mortar.patching", "unpatch": "mortar.patching"}
+_LAZY = {
+    "Sampler": "mortar.generation",
+    "nn": "mortar.nn",
+    "patch": "mortar.patching",
+    "unpatch": "mortar.patching",
+}
 
 
 def __getattr__(name: str) -> object:

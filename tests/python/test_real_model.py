@@ -97,6 +97,9 @@ def test_paged_example_runs_qwen3(paged_generate):
     model, prompts = tiny_model("qwen3"), some_tokens()
     expected = model.generate(prompts, do_sample=False, max_new_tokens=24)[:, -24:]
     assert paged_generate(model, prompts.tolist(), 24) == expected.tolist()
+    options = {"do_sample": True, "top_k": 0, "custom_generate": mortar.Sampler([5, 6])}
+    expected = model.generate(prompts, temperature=0.7, top_p=0.9, max_new_tokens=24, **options)
+    assert paged_generate(model, prompts.tolist(), 24, 5, 0.7, 0.9) == expected[:, -24:].tolist()
     calls = kernel_calls(lambda: paged_generate(model, prompts.tolist(), 1))
     assert calls["qk_norm_rope_cache"] == 2
 
@@ -113,9 +116,11 @@ def run_example(monkeypatch, capsys):
 
 def test_generate_runs_as_a_script(run_example):
     options = ["--dtype=float32", "--tokens=4", "--prefill=8", "--repeats=1"]
-    assert "4 of 4 tokens agree" in run_example("generate.py", *options)
+    printed = run_example("generate.py", *options)
+    assert "4 of 4 tokens agree" in printed
+    assert printed.partition("Sampled with seed 0:")[2].strip()
 
 
 def test_paged_generate_runs_as_a_script(run_example, tokenizer, f32_tokens):
-    printed = run_example("paged_generate.py", "--tokens=3", PROMPTS[0])
+    printed = run_example("paged_generate.py", "--tokens=3", "--temperature=0", PROMPTS[0])
     assert printed.strip() == PROMPTS[0] + tokenizer.decode(f32_tokens[0][:3])
