@@ -73,8 +73,9 @@ check tests -fopenmp $(but 'golden|heap|cuda_test' tests/cpp/*.cc)
 check heap '' tests/cpp/heap.cc
 check c-tests '' tests/c/*.cc
 check fuzz "-I$PWD/tests/c" tests/fuzz/*.cc
-check bench -fopenmp $(but onednn bench/*.cc)
+check bench -fopenmp $(but 'onednn|llama' bench/*.cc)
 check_with .deps/onednn/include onednn -fopenmp bench/onednn.cc
+check_with .deps/llama/include llama -fopenmp bench/llama.cc
 check_with "$cuda" cuda-tests '' tests/cpp/cuda_test.cc
 check_with "$cuda" sass -DMORTAR_BACKEND=gpu tests/sass/*.cc
 

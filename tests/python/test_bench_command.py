@@ -167,6 +167,21 @@ def test_only_runs_from_one_machine_are_joined(tmp_path):
 def test_the_targets_name_real_workloads():
     assert len(set(targets.CORE)) == 16
     assert {*targets.CORE, *targets.BLOCK_FORMATS, *targets.FUSED_CHAINS} <= set(WORKLOADS)
+    on_logits = {name for name, workload in WORKLOADS.items() if workload.on_logits}
+    assert {*targets.SAMPLING, *targets.OTHER_SAMPLING} == on_logits
+
+
+def test_logits_have_their_own_rows_and_table(saved, tmp_path):
+    options = ["--size", "vocabulary=99", "--only", "python", "--rounds", "1", "--json", str(saved)]
+    assert bench("sample", *options) == 0
+    run = report.load([saved])
+    assert [(each.title, each.tokens) for each in run.cells] == [
+        ("Draw, 99", n) for n in (1, 32, 256)
+    ]
+    run.cells.append(cell("rope", 64, cpp=1))
+    run.save(saved)
+    assert bench("--load", str(saved), "--markdown", str(page := tmp_path / "page.md")) == 0
+    assert page.read_text(encoding="utf-8").count("| Workload |") == 2
 
 
 def test_each_call_meets_the_fastest_peer_from_its_own_language():
@@ -195,6 +210,8 @@ def test_each_call_meets_the_fastest_peer_from_its_own_language():
         ("cpu", "block formats", "nvfp4", 64, {"generated_cpp": 30}, "cpp", 10),
         ("cpu", "within 3x", "rms_norm", 1, {"neg": 1}, "python", 3),
         ("cpu", "within 8x", "qk_chain", 1, {"neg": 1}, "python", 8),
+        ("cpu", "20x", "sample_top_p", 32, {"eager": 90, "llama_cpp": 40}, "python", 2),
+        ("cpu", "other logits", "softmax", 256, {"floor": 1, "eager": 8}, "cpp", 4),
         ("gpu", "Never behind", "rope", 1, {"compile": 3, "flashinfer": 2}, "python", 2),
         ("gpu", "Fused chains", "mla", 64, {"compile": 8}, "python", 4),
         ("gpu", "InfiniOps", "kv_write", 8192, {}, "uncaptured", 76.5),

@@ -23,7 +23,7 @@ from mortar.bench.verify import Verifier, WrongOutput
 from mortar.bench.workloads import WORKLOADS
 from mortar.calls import formulas
 
-SMALL = Sizes(hidden=256, intermediate=128, heads=4, kv_heads=2, index_heads=2)
+SMALL = Sizes(hidden=256, intermediate=128, heads=4, kv_heads=2, index_heads=2, vocabulary=1000)
 # More than a period of the inputs, and no whole number of cache blocks.
 SETTING = Setting(75, SMALL)
 
@@ -158,6 +158,9 @@ def _spoil(tensor, index):
         ("indexer", lambda a: formulas.indexer_parts(a["cache"])[1].mul_(2)),
         ("mxfp4", lambda a: a["out"][0].copy_(a["out"][0] >> 4 | a["out"][0] << 4)),
         ("mxfp8", lambda a: a["out"][1].add_(1)),
+        ("sample", lambda a: a["out"][-1:].add_(1)),
+        ("filter_logits", lambda a: a["out"].copy_(a["logits"])),
+        ("logprobs", lambda a: a["out"][3].add_(0.01)),
     ],
     ids=itertools.count(),
 )
@@ -174,6 +177,19 @@ def test_the_check_finds_a_planted_fault(workload, fault):
     verifier.check(sound)
     with pytest.raises(WrongOutput):
         verifier.check(replace(sound, run=faulty))
+
+
+def test_a_peer_with_its_own_noise_must_draw_a_survivor():
+    case = WORKLOADS["sample_top_k"].case(SETTING)
+    named, verifier = case.calls[0].named, Verifier(case)
+
+    def drawing(rank):
+        tokens = named["logits"].topk(rank).indices[:, -1]
+        return Contender(lambda: [{"out": tokens}], float, own_noise=True)
+
+    verifier.check(drawing(1))
+    with pytest.raises(WrongOutput):
+        verifier.check(drawing(60))
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mortar import Error, Rounding
 from mortar.bench import names, report
-from mortar.bench.settings import DTYPES, SIZE_NAMES, TOKENS, Setting, Sizes, sizes_from_config
+from mortar.bench.settings import DTYPES, SIZE_NAMES, Setting, Sizes, sizes_from_config
 
 if TYPE_CHECKING:
     from mortar.bench.session import Session
@@ -39,7 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list", action="store_true", help="print the workloads and stop")
 
     add = parser.add_argument_group("what to time").add_argument
-    add("--tokens", nargs="+", type=_positive, metavar="N", help="default: 1 64 8192")
+    add(
+        "--tokens",
+        nargs="+",
+        type=_positive,
+        metavar="N",
+        help="default: 1 64 8192; of logits, 1 32 256",
+    )
     contenders = [*names.MORTAR, *names.PEERS]
     add("--only", nargs="+", choices=contenders, metavar="NAME", help=", ".join(contenders))
     add("--config", type=Path, metavar="PATH", help="take sizes from a model's config.json")
@@ -141,15 +147,15 @@ def _measure(
     if not set(wanted) & set(session.available):
         reasons = (f"{name}: {why}" for name, why in session.report.unavailable.items())
         raise Error(f"no contender can run; {'; '.join(reasons)}")
-    counts = sorted(set(arguments.tokens or TOKENS))
     linearity = arguments.linearity
     if linearity is None:
         linearity = not _given(arguments, "tokens", "only", "check", "device")
     rounding = Rounding[arguments.rounding.upper()]
-    cells = [(f"{w.name} {count}", (w, count)) for w in workloads for count in counts]
+    counts = {w: sorted(set(arguments.tokens or w.tokens)) for w in workloads}
+    cells = [(f"{w.name} {count}", (w, count)) for w in workloads for count in counts[w]]
     for workload, count in _with_progress(cells):
         setting = Setting(count, sizes, arguments.dtype, rounding, arguments.views, session.device)
-        session.measure(workload, setting, tenfold=linearity and count == counts[-1])
+        session.measure(workload, setting, tenfold=linearity and count == counts[workload][-1])
     if not session.checks and not session.report.failures:
         reasons = (why for cell in session.report.cells for why in cell.not_run.values())
         why = next(iter([*session.report.notes, *reasons]), "no contender has these operators")

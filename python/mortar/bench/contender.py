@@ -24,6 +24,8 @@ class Contender:
     """What sets it apart from its namesakes, of which the fastest counts."""
     own_threads: bool = False
     """It has a thread pool other than the process's OpenMP."""
+    own_noise: bool = False
+    """It draws other tokens than mortar does from the same seeds."""
     owns: Any = None
     """Memory that it knows by address alone, and that must outlive it."""
 

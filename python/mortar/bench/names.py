@@ -16,6 +16,7 @@ MORTAR = {
 PEERS = {
     "generated_cpp": "generated kernels",
     "onednn": "oneDNN",
+    "llama_cpp": "llama.cpp",
     "eager": "eager PyTorch",
     "compile": "torch.compile",
     "generated": "generated code",
@@ -36,7 +37,7 @@ class League:
     peers: tuple[str, ...]
 
 
-CPP = League("C++", ("cpp", "c"), ("generated_cpp", "onednn"))
+CPP = League("C++", ("cpp", "c"), ("generated_cpp", "onednn", "llama_cpp"))
 PYTHON = League(
     "Python",
     ("python", "graph", UNCAPTURED),

@@ -10,15 +10,16 @@ import mortar
 from mortar.bench import gpu, names, native
 from mortar.bench.case import Case
 from mortar.bench.contender import Contender, Step, from_python, in_place
-from mortar.bench.peers import engines, onednn, onnx_runtime, pytorch
+from mortar.bench.peers import engines, llama_cpp, onednn, onnx_runtime, pytorch
 from mortar.bench.tensors import Unsupported
 
 Makers = dict[str, Callable[[], Iterator[Contender]]]
 
 _FROM_NATIVE_CODE = ("cpp", "generated_cpp")
-_CPU_ONLY = (*_FROM_NATIVE_CODE, "generated", "onednn", "onnxruntime")
+_CPU_ONLY = (*_FROM_NATIVE_CODE, "generated", "onednn", "llama_cpp", "onnxruntime")
 _OPERATORS = {
     "onednn": onednn.OPERATORS,
+    "llama_cpp": llama_cpp.OPERATORS,
     "onnxruntime": onnx_runtime.OPERATORS,
     "vllm": engines.OPERATORS,
     "flashinfer": engines.OPERATORS,
@@ -36,6 +37,8 @@ def probe(name: str, device: str) -> dict[str, str]:
         native.library("floor")
     if name in _FROM_NATIVE_CODE:
         native.library("driver")
+    if name == "llama_cpp":
+        native.library("llama")
     if name in ("compile", "generated", "generated_cpp") and on_cpu:
         return {"torch.compile's instructions": pytorch.vector_isa()}
     if name in ("onednn", "onnxruntime"):
@@ -74,6 +77,7 @@ def makers(case: Case) -> Makers:
         "graph": functools.partial(_mortar_from_python, compiled=True),
         "eager": pytorch.eager,
         "onednn": onednn.contenders,
+        "llama_cpp": llama_cpp.contenders,
         "onnxruntime": onnx_runtime.contenders,
         "vllm": functools.partial(engines.contenders, engines.vllm),
         "flashinfer": functools.partial(engines.contenders, engines.flashinfer),

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from mortar import Error, Rounding
 
 TOKENS = (1, 64, 8192)
+ROWS_OF_LOGITS = (1, 32, 256)
 DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
 
 Views = Literal["dense", "padded", "unaligned"]
@@ -15,7 +16,7 @@ Views = Literal["dense", "padded", "unaligned"]
 
 @dataclass(frozen=True)
 class Sizes:
-    """By default, Qwen3-8B's attention, a quarter of its MLP, and DeepSeek V3.2's own layers."""
+    """By default, Qwen3-8B's sizes with a quarter of its MLP, and DeepSeek V3.2's own layers."""
 
     hidden: int = 4096
     intermediate: int = 3072
@@ -27,6 +28,7 @@ class Sizes:
     rope_dim: int = 64
     index_heads: int = 64
     index_dim: int = 128
+    vocabulary: int = 151_936
 
     def __post_init__(self) -> None:
         for name in SIZE_NAMES:
@@ -63,6 +65,7 @@ _CONFIG_KEYS = {
     "rope_dim": ("qk_rope_head_dim",),
     "index_heads": ("index_n_heads",),
     "index_dim": ("index_head_dim",),
+    "vocabulary": ("vocab_size",),
 }
 
 

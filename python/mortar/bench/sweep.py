@@ -26,6 +26,7 @@ from mortar.bench.workloads import WORKLOADS, Workload
 _WIDTHS = (576, 896, 1152, 2880, 3420, 5120, 7168)
 _HEAD_DIMS = (64, 80, 96, 192, 256)
 _HEADS = ((9, 3), (14, 2), (28, 4), (32, 8), (64, 8))
+_VOCABULARIES = (32_000, 49_152, 50_257, 128_256, 151_936, 201_088, 262_144)
 _TOKENS = (2, 100_000)
 _MOST_BYTES = 1 << 28
 _TUNED_WIDTH = 128
@@ -61,6 +62,8 @@ def _draw_one(workload: Workload, generator: random.Random) -> Draw:
             index_heads=heads,
             index_dim=generator.choice(_HEAD_DIMS),
         )
+        if workload.on_logits:
+            sizes = replace(sizes, vocabulary=generator.choice(_VOCABULARIES))
         setting = Setting(1, sizes, "bf16")
         try:
             most = min(_TOKENS[1], _MOST_BYTES // workload.bytes_a_token(setting))
@@ -85,7 +88,7 @@ def _tuned(draw: Draw) -> Setting:
     sizes = draw.setting.sizes
     rounded = {
         name: _TUNED_WIDTH * max(1, round(getattr(sizes, name) / _TUNED_WIDTH))
-        for name in ("hidden", "intermediate", "latent")
+        for name in ("hidden", "intermediate", "latent", "vocabulary")
     }
     sizes = replace(sizes, **rounded, head_dim=_TUNED_WIDTH, index_dim=_TUNED_WIDTH)
     setting = replace(draw.setting, sizes=sizes)

@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich import box
@@ -164,6 +164,16 @@ def by_workload(report: Report) -> tuple[list[int], dict[str, dict[int, Cell]]]:
     return sorted({cell.tokens for cell in report.cells}), rows
 
 
+def _summaries(report: Report) -> Iterator[Grid]:
+    """The operators on logits have a table of their own, as they have their own token counts."""
+    on_logits = [
+        c for c in report.cells if c.workload in (*targets.SAMPLING, *targets.OTHER_SAMPLING)
+    ]
+    for cells in ([cell for cell in report.cells if cell not in on_logits], on_logits):
+        if cells:
+            yield _summary(replace(report, cells=cells))
+
+
 def _summary(report: Report) -> Grid:
     def figures(cell: Cell | None) -> list[str]:
         if cell is None:
@@ -202,7 +212,10 @@ def write_markdown(report: Report, path: Path) -> None:
     facts = [_machine(report), *_overheads(report)]
     if not all(map(report.is_reliable, report.cells)):
         facts.append(f"{_UNRELIABLE} Unreliable, as other programs competed for the cores.")
-    blocks = [_markdown_table(_summary(report)), "\n".join(f"- {_escaped(fact)}" for fact in facts)]
+    blocks = [
+        *map(_markdown_table, _summaries(report)),
+        "\n".join(f"- {_escaped(fact)}" for fact in facts),
+    ]
     try:
         page = path.read_text(encoding="utf-8") if path.exists() else ""
     except UnicodeDecodeError:

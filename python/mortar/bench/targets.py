@@ -1,12 +1,13 @@
 """The project's speed targets, and whether a report meets them."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from mortar.bench import names
 from mortar.bench.report import Cell, Report, place
-from mortar.bench.settings import TOKENS
+from mortar.bench.settings import ROWS_OF_LOGITS, TOKENS
 
 NEAR_FLOOR = (
     *("rms_norm", "add_rms_norm", "layer_norm", "qk_norm", "rope", "swiglu", "swiglu_wide"),
@@ -16,6 +17,12 @@ THREEFOLD = ("geglu_tanh", "geglu_erf", "fp8", "mla", "indexer")
 CORE = (*NEAR_FLOOR, *THREEFOLD, "layer_norm_narrow")
 BLOCK_FORMATS = ("mxfp8", "mxfp4", "nvfp4")
 FUSED_CHAINS = ("qk_chain", "mla", "indexer")
+# Over the fastest peer. Another operator on logits may instead be near the floor.
+SAMPLING = {
+    **dict.fromkeys(("sample", "sample_top_p", "sample_top_p_flat"), 20.0),
+    **{"sample_greedy": 4.0, "logsumexp": 2.5, "logprobs": 4.0},
+}
+OTHER_SAMPLING = ("sample_top_k", "sample_penalties", "filter_logits", "softmax", "log_softmax")
 CALL_BUDGETS = {"rms_norm": 3.0, "qk_chain": 8.0}
 # Microseconds that InfiniOps publishes for eager calls on an Ascend 910B4.
 _INFINIOPS = {
@@ -112,6 +119,21 @@ def _against_peers(report: Report, league: names.League) -> Iterator[Outcome]:
     )
 
 
+def _sampling(report: Report, league: names.League) -> Iterator[Outcome]:
+    def speed_up(cell: Cell) -> float | None:
+        # A call from Python is long here, so the peers of both languages count.
+        return cell.ratio(cell.fastest(tuple(names.PEERS)), league.ours[0])
+
+    for least in sorted(set(SAMPLING.values())):
+        workloads = [name for name in SAMPLING if SAMPLING[name] == least]
+        target = f"{league.language}: {least:g}x the fastest peer on {', '.join(workloads)}"
+        yield from _each(report, target, _among(report, workloads, ROWS_OF_LOGITS), speed_up, least)
+    target = f"{league.language}: 2x the peer on other logits, where over 1.15x of the floor"
+    cells = _among(report, OTHER_SAMPLING, ROWS_OF_LOGITS)
+    far = [cell for cell in cells if (cell.ratio(league.ours[0], names.FLOOR) or math.inf) > 1.15]
+    yield from _each(report, target, far, speed_up, least=2)
+
+
 def growth(cell: Cell) -> float | None:
     """Time a token at ten times the tokens, over time a token here.
 
@@ -130,6 +152,15 @@ def growth(cell: Cell) -> float | None:
 def _on_cpu(report: Report) -> Iterator[Outcome]:
     for league in names.LEAGUES:
         yield from _against_peers(report, league)
+        yield from _sampling(report, league)
+    cells = _among(report, ["sample_top_p_flat"], ROWS_OF_LOGITS)
+    peaked = {c.tokens: c for c in _among(report, ["sample_top_p"], ROWS_OF_LOGITS)}
+
+    def over_peaked(cell: Cell) -> float | None:
+        usual = peaked[cell.tokens].time(cell.innermost) if cell.tokens in peaked else None
+        return usual and (cell.time(cell.innermost) or math.inf) / usual
+
+    yield from _each(report, "Top-p on flat rows within 3x of peaked", cells, over_peaked, most=3)
     cells = _among(report, NEAR_FLOOR, _LARGE)
     yield from _each(
         report, "Within 1.2x of the floor on large inputs", cells, Cell.over_floor, most=1.2

@@ -30,7 +30,8 @@ class Unsupported(Exception):
 
 def page_aligned(count: int, dtype: torch.dtype, device: str = "cpu") -> Tensor:
     """Where buffers lie within their pages changes times in the cache, so it is fixed."""
-    size = count * dtype.itemsize
+    if not (size := count * dtype.itemsize):
+        return torch.empty(0, dtype=dtype, device=device)
     spare = torch.empty(size + _PAGE, dtype=torch.uint8, device=device)
     # DLPack hides the offset, which differs between runs, from torch.compile's cache.
     return from_dlpack(spare[-spare.data_ptr() % _PAGE :][:size]).view(dtype)
@@ -50,7 +51,9 @@ class EngineDraw(Draw):
         if part:
             self.options |= {"x": self.projection[part], "lead": self.projection[part].shape[1:2]}
         named, parameters = self.call(), self.operator.parameters
-        if outputs := tuple(map(self.output, self.operator.row.results)):
+        absent = {"ids"} - named.keys()
+        results = self.operator.row.results
+        if outputs := tuple(None if r.needs in absent else self.output(r) for r in results):
             named["out"] = outputs[0] if len(outputs) == 1 else outputs
         keywords = [n for n in named if parameters[n].kind is parameters[n].KEYWORD_ONLY]
         options = {name: named.pop(name) for name in keywords}
@@ -61,7 +64,7 @@ class EngineDraw(Draw):
         width = math.prod(shape[1:])
         size = shape[0] * (width + padding) + shift
         flat = page_aligned(size, dtype, self._setting.device)
-        return flat[shift:].view(shape[0], -1)[:, :width].view(shape)
+        return flat[shift:].view(shape[0], width + padding)[:, :width].view(shape)
 
     def _repeated(self, period: Tensor, count: int) -> Tensor:
         rows = self._empty((count, *period.shape[1:]), period.dtype)
@@ -72,6 +75,9 @@ class EngineDraw(Draw):
 
     def rows(self, shape: tuple[int, ...], dtype: torch.dtype, spread: float = 1) -> Tensor:
         return self._repeated(super().rows((PERIOD, *shape[1:]), dtype, spread), shape[0])
+
+    def integers(self, below: int, *shape: int) -> Tensor:
+        return self._repeated(super().integers(below, PERIOD, *shape[1:]), shape[0])
 
     def blank(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return page_aligned(math.prod(shape), dtype, self._setting.device).view(shape)
@@ -100,7 +106,8 @@ class EngineDraw(Draw):
     def output(self, tensor: _kinds.Tensor) -> Tensor:
         if tensor.types:
             shape, name = self.shape(tensor.shape), tensor.types[0]
-            dtype = self.dtype if tensor.types == _kinds.FLOATS else _TYPES.get(name, self.dtype)
+            is_free = tensor.types == _kinds.FLOATS and not self.operator.on_logits
+            dtype = self.dtype if is_free else _TYPES.get(name, self.dtype)
         else:
             coding, is_codes = formulas.coding_of(self.options["quant"]), tensor.holds == "codes"
             shape = self._tokens, self.sizes["D"] // (coding.per_byte if is_codes else coding.group)

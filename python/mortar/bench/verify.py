@@ -10,18 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import mortar
 from mortar.bench.case import Case, OperatorCall, poison, tensors_in
 from mortar.bench.contender import Contender, Results, returned
 from mortar.bench.peers.pytorch import formula_step
 from mortar.bench.tensors import PERIOD
 from mortar.bench.workloads import WORKLOADS
 from mortar.calls import formulas
-from mortar.calls.arguments import CACHES
+from mortar.calls.arguments import CACHES, without
 
 # The most that a token's results may differ from eager PyTorch's, relative to their length: two to
 # four units in the last place, and half a unit for 8- and 4-bit codes.
 _TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _CODE_TOLERANCE = 2**-4
+# Of probabilities, where a sum in another order may keep a token more.
+_FILTER_TOLERANCE = 2**-10
 _SAMPLED_TOKENS = 96
 
 
@@ -37,6 +40,9 @@ def _destinations(call: OperatorCall, elsewhere: dict[str, Any], tokens: Tensor)
         for name in ("out", "residual")
         if name in call.named
     }
+    if call.operator == "logprobs":  # Without the ids, since `topk` orders equal logits freely.
+        values = [part for part in found["out"][0] if part.is_floating_point() and part.numel()]
+        found["out"] = values, tokens
     for name in CACHES:
         if name in named and "slots" in named:
             cache, slots = named[name], named["slots"][tokens]
@@ -49,6 +55,8 @@ def _decoded(call: OperatorCall, parts: list[Tensor]) -> tuple[Tensor, float]:
     """Rows of values, and their tolerance. Codes can differ by a whole scale, so values count."""
     coded = parts[0].element_size() == 1
     tolerance = _CODE_TOLERANCE if coded else _TOLERANCES.get(parts[0].dtype, 0)
+    if call.operator == "filter_logits":
+        parts, tolerance = [parts[0].softmax(-1)], _FILTER_TOLERANCE
     if coded and "quant" in call.named:
         parts = [formulas.dequantize(parts[0], parts[1], call.named["quant"], dtype=torch.float32)]
     elif coded and len(parts) == 2:
@@ -89,6 +97,16 @@ class Verifier:
         for residual, rows in self._residuals:
             residual[self._tokens] = rows
 
+    def _check_survivors(self, drawn: Tensor) -> None:
+        """Its filters may also keep tokens that equal the last survivor."""
+        (call,) = self._case.calls
+        options = without(call.options, "seeds", "positions", "out")
+        kept = mortar.filter_logits(**call.arguments, **options)[self._tokens] > -torch.inf
+        logits = call.arguments["logits"][self._tokens]
+        least = logits.where(kept, torch.inf).amin(1, keepdim=True)
+        if (drawn < 0).any() or (logits.gather(1, drawn) < least).any():
+            raise WrongOutput("wrong output: it draws a token that the filters drop")
+
     def check(self, contender: Contender) -> None:
         """Raises WrongOutput, or leaves the case as it was for the next contender to copy."""
         self._reset()
@@ -96,6 +114,9 @@ class Verifier:
             observed = _observe(self._case, contender.run(), self._tokens)
         finally:
             self._reset()
+        if contender.own_noise and self._case.calls[0].options.get("temperature") != 0:
+            self._check_survivors(observed[0][1].long())
+            return
         for (name, rows, coarseness), (_, expected, tolerance) in zip(
             observed, self._expected, strict=True
         ):

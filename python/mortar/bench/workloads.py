@@ -8,9 +8,10 @@ import torch
 
 from mortar import Error, Quant, Rounding
 from mortar.bench.case import Case
-from mortar.bench.settings import DTYPES, Setting, Sizes
+from mortar.bench.settings import DTYPES, ROWS_OF_LOGITS, TOKENS, Setting, Sizes
 from mortar.bench.tensors import PERIOD, EngineDraw
 from mortar.calls.formulas import E4M3
+from mortar.calls.operators import OPERATORS
 
 _ATTENTION = {"D": "head_dim", "Hq": "heads", "H": "kv_heads", "B": "block"}
 
@@ -23,6 +24,8 @@ class Workload:
     ) -> None:
         self.name, self._title, self._operator, self._dtype = name, title, operator, dtype
         self._options = _ATTENTION | options
+        self.on_logits = OPERATORS[operator].on_logits
+        self.tokens = ROWS_OF_LOGITS if self.on_logits else TOKENS
 
     def title(self, sizes: Sizes) -> str:
         heads = f"{sizes.heads} + {sizes.kv_heads} heads of {sizes.head_dim}"
@@ -42,7 +45,7 @@ class Workload:
     def case(self, setting: Setting) -> Case:
         draw = self._draw(setting)
         calls = [draw.with_outputs(part) for part in self._options.get("parts", [None])]
-        if setting.rounding != Rounding.STAGED:
+        if setting.rounding != Rounding.STAGED and not self.on_logits:
             for call in calls:
                 call.options["rounding"] = setting.rounding
         return Case(self.name, setting, calls)
@@ -58,6 +61,10 @@ _F32 = torch.float32
 _ROWS: dict[str, Any] = {"D": "hidden"}
 _MLP: dict[str, Any] = {"D": "intermediate"}
 _INDEXER: dict[str, Any] = {"D": "index_dim", "Hq": "index_heads", "B": 64}
+# Gaussian logits. Top-p 0.95 keeps three quarters of a flat row, and dozens of a peaked one.
+_LOGITS: dict[str, Any] = {"D": "vocabulary", "spread": 3.0}
+_FLAT: dict[str, Any] = _LOGITS | {"spread": 1.0}
+_PEAKED: dict[str, Any] = _LOGITS | {"spread": 5.0}
 
 # fmt: off
 _ALL = (
@@ -103,6 +110,21 @@ _ALL = (
              **_INDEXER),
     Workload("indexer_gather", "Indexer cache gather, {index_dim}", "gather_indexer_cache",
              **_INDEXER),
+    Workload("sample_greedy", "Greedy, {vocabulary}", "sample", temperature=0.0, **_LOGITS),
+    Workload("sample", "Draw, {vocabulary}", "sample", **_LOGITS),
+    Workload("sample_top_p", "Top-p 0.95, peaked, {vocabulary}", "sample", top_p=0.95, **_PEAKED),
+    Workload("sample_top_p_flat", "Top-p 0.95, flat, {vocabulary}", "sample", top_p=0.95, **_FLAT),
+    Workload("sample_top_k", "Top-k 50 + top-p 0.95, {vocabulary}", "sample",
+             top_k=50, top_p=0.95, **_LOGITS),
+    Workload("sample_penalties", "Penalties on 512 ids + draw, {vocabulary}", "sample",
+             output_ids="same", output=512, **_LOGITS),
+    Workload("filter_logits", "Filter by top-p 0.95, {vocabulary}", "filter_logits",
+             top_p=0.95, **_LOGITS),
+    Workload("logsumexp", "Logsumexp, {vocabulary}", "logprobs", ids=None, **_LOGITS),
+    Workload("logprobs", "Top five log-probabilities, {vocabulary}", "logprobs",
+             ids=None, top=5, **_LOGITS),
+    Workload("softmax", "Softmax, {vocabulary}", "softmax", **_LOGITS),
+    Workload("log_softmax", "Log-softmax, {vocabulary}", "log_softmax", **_LOGITS),
 )
 # fmt: on
 WORKLOADS = {workload.name: workload for workload in _ALL}

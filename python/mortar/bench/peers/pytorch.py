@@ -23,7 +23,8 @@ from mortar.bench.contender import (
 )
 from mortar.bench.native import Program
 from mortar.bench.tensors import Unsupported
-from mortar.calls import formulas
+from mortar.calls import formulas, logit_formulas
+from mortar.calls.operators import OPERATORS
 
 
 def formula_step(call: OperatorCall) -> Step:
@@ -33,7 +34,8 @@ def formula_step(call: OperatorCall) -> Step:
         arguments["cache"] = formulas.indexer_parts(arguments["cache"])
     if "block_table" in arguments:
         options["tokens"] = len(tensors_in(call.options["out"])[0])
-    return Step(getattr(formulas, call.operator), list(arguments.values()), options)
+    module = logit_formulas if OPERATORS[call.operator].on_logits else formulas
+    return Step(getattr(module, call.operator), list(arguments.values()), options)
 
 
 def eager(case: Case) -> Iterator[Contender]:
