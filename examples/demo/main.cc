@@ -65,6 +65,22 @@ void qwen3_layer(demo::Harness& harness) {
   });
 }
 
+/// After the last layer, the last token's logits give the next token.
+void qwen3_sampling(demo::Harness& harness) {
+  const View logits = harness.random(DType::bf16, {1, 151936});
+  const View position = harness.positions().slice(0, harness.tokens() - 1, harness.tokens());
+  const MutableView token = harness.empty(DType::i64, {1});
+  const int64_t seed = 42;
+  harness.step("top-p sampling, once a step", {logits}, [&](auto& context) {
+    sample(logits, seed, position, token, {.temperature = 0.6F, .top_p = 0.95F}, context);
+  });
+}
+
+void qwen3_step(demo::Harness& harness) {
+  qwen3_layer(harness);
+  qwen3_sampling(harness);
+}
+
 /// The input of an FP8 matrix multiplication: e4m3 codes, with a scale for every 128.
 MutableQuantized fp8_rows(demo::Harness& harness, int64_t rows, int64_t width) {
   return {.quant = {.format = Format::e4m3, .group = 128, .pow2 = true},
@@ -155,7 +171,7 @@ void deepseek_layer(demo::Harness& harness) {
 
 int main() try {
   demo::Harness harness;
-  harness.prefill_and_decode("Qwen3-8B", qwen3_layer);
+  harness.prefill_and_decode("Qwen3-8B", qwen3_step);
   harness.prefill_and_decode("DeepSeek V3.2", deepseek_layer);
   return harness.finish();
 } catch (const std::exception& error) {
