@@ -34,7 +34,7 @@ class _Norm(torch.nn.Module):
                 f"expected it to end with {list(self.normalized_shape)}"
             )
         if residual is None:
-            return _shaped_like(self._normalise(self._rows(x)), x)
+            return _shaped_like(self._normalize(self._rows(x)), x)
         if residual.shape != x.shape:
             raise Error(
                 f"{type(self).__name__}: residual has shape {list(residual.shape)}; "
@@ -42,10 +42,10 @@ class _Norm(torch.nn.Module):
             )
         rows = self._rows(x)
         total = rows.new_empty(rows.shape)
-        y = self._normalise(rows, residual=self._rows(residual), residual_out=total)
+        y = self._normalize(rows, residual=self._rows(residual), residual_out=total)
         return _shaped_like(y, x), _shaped_like(total, x)
 
-    def _normalise(self, rows: Tensor, **residual: Any) -> Tensor:
+    def _normalize(self, rows: Tensor, **residual: Any) -> Tensor:
         raise NotImplementedError
 
     def _rows(self, x: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class RMSNorm(_Norm, torch.nn.RMSNorm):
         if self.weight is not None:
             torch.nn.init.constant_(self.weight, 1.0 - self.weight_offset)
 
-    def _normalise(self, rows: Tensor, **residual: Any) -> Tensor:
+    def _normalize(self, rows: Tensor, **residual: Any) -> Tensor:
         weight = _flat(self.weight)
         return mortar.rms_norm(
             rows,
@@ -137,7 +137,7 @@ class LayerNorm(_Norm, torch.nn.LayerNorm):
         self.keeps_dtype = dtype is not None
         self.rounding = rounding
 
-    def _normalise(self, rows: Tensor, **residual: Any) -> Tensor:
+    def _normalize(self, rows: Tensor, **residual: Any) -> Tensor:
         weight, bias = _flat(self.weight), _flat(self.bias)
         return mortar.layer_norm(
             rows, weight, bias, eps=self.eps, rounding=self.rounding, **residual

@@ -46,8 +46,8 @@ def truncating_gate(gate, up, activation):
 
 @planted("rms_norm", Fault.TRUNCATION, "truncates to bfloat16")
 def truncating_twice(x, weight, *, eps):
-    normalised = truncate(mortar.rms_norm(small(x).float(), eps=eps), x.dtype)
-    return truncate(normalised.float() * weight, x.dtype)
+    normalized = truncate(mortar.rms_norm(small(x).float(), eps=eps), x.dtype)
+    return truncate(normalized.float() * weight, x.dtype)
 
 
 @planted("layer_norm", Fault.ROW_FACTOR, "by n - 1", "f16")

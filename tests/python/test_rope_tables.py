@@ -104,9 +104,9 @@ def test_multimodal_fusions_are_qwen3_vls_norms_and_rotation():
     positions = torch.randint(500, (3, 16), generator=torch.Generator().manual_seed(0))
     options = {"eps": 1e-6, "rounding": Rounding.EAGER}
     # mortar's own norm, because PyTorch's sums in another order.
-    normalised = [mortar.rms_norm(x, weight, **options)[None] for x in (q, k)]
+    normalized = [mortar.rms_norm(x, weight, **options)[None] for x in (q, k)]
     tables = embedding(q, positions[:, None])
-    own_q, own_k = module.apply_rotary_pos_emb(*normalised, *tables, unsqueeze_dim=2)
+    own_q, own_k = module.apply_rotary_pos_emb(*normalized, *tables, unsqueeze_dim=2)
 
     rope = Rope.from_config(config, max_positions=500, dtype=torch.bfloat16)
     ours = mortar.qk_norm_rope(q, k, weight, weight, rope, positions, **options)

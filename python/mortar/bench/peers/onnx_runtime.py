@@ -115,11 +115,11 @@ def _rope(graph: _Graph, rope: Any, positions: Tensor, **named: Any) -> dict[str
         x = named[name]
         tokens, heads, width = x.shape
         if (weight := named.get(f"{name}_weight")) is not None:
-            normalised = graph.node(
+            normalized = graph.node(
                 "RMSNormalization", [graph.input(x), graph.input(weight)], epsilon=named["eps"]
             )
             shape = graph.node("Constant", [], value_ints=[1, tokens, heads * width])
-            source = graph.node("Reshape", [normalised, shape])
+            source = graph.node("Reshape", [normalized, shape])
         else:
             source = graph.input(x.flatten(1)[None])
         rotated = graph.result(
