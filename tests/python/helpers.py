@@ -11,24 +11,28 @@ import numpy as np
 import torch
 
 import mortar
-
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+from mortar.calls.arguments import bits as as_integers
+from mortar.calls.arguments import dtype_name
 
 
 def gaussian(*shape, dtype=torch.bfloat16, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
+def norm(x, weight=None, **options):
+    return mortar.rms_norm(x, weight, eps=1e-6, **options)
+
+
 def bits(array):
     """The elements of a tensor or array as unsigned integers, sharing their memory on the CPU."""
     if isinstance(array, torch.Tensor):
-        array = array.detach().view(_INTEGERS[array.itemsize]).cpu().numpy()
+        array = as_integers(array.detach()).cpu().numpy()
     return array.view(f"u{array.itemsize}")
 
 
 def as_numpy(tensor):
     """The same memory as a NumPy array. Pairs of FP4 codes become bytes."""
-    name = str(tensor.dtype).removeprefix("torch.")
+    name = dtype_name(tensor.dtype)
     return bits(tensor).view("uint8" if name == "float4_e2m1fn_x2" else name)
 
 

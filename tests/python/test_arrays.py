@@ -9,14 +9,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
 import mortar
-from helpers import assert_same_bits, gaussian, run_script
+from helpers import assert_same_bits, gaussian, norm, run_script
 from samples import SAMPLES, convert, layouts, outputs_of, sample
 
 X = gaussian(4, 8, dtype=torch.float32)
-
-
-def norm(x, weight=None, **options):
-    return mortar.rms_norm(x, weight, eps=1e-6, **options)
 
 
 def view_of_freed_storage(rows):

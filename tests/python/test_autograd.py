@@ -7,15 +7,11 @@ import torch
 from torch.autograd import forward_ad
 
 import mortar
-from helpers import assert_same_bits, gaussian
+from helpers import assert_same_bits, gaussian, norm
 from samples import SAMPLES, effects, sample
 
 ACTIVATIONS = {"x", "gate", "q", "k", "latent", "scales", "logits"}
 DIFFERENTIABLE = [name for name in SAMPLES if ACTIVATIONS & sample(name)[1].keys()]
-
-
-def norm(x, weight=None, **options):
-    return mortar.rms_norm(x, weight, eps=1e-6, **options)
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])

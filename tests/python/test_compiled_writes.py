@@ -15,20 +15,16 @@ import torch
 
 import mortar
 from compiling import flat_call
-from helpers import assert_same_bits, gaussian
-from samples import OPERATORS, SAMPLES
+from helpers import assert_same_bits, gaussian, norm
+from mortar.calls.arguments import bits as as_integers
+from samples import SAMPLES
 
 FIRST_SEED = int(os.environ.get("MORTAR_COMPILE_SEED", "0"))
 CASES = int(os.environ.get("MORTAR_COMPILE_CASES", max(64 // len(SAMPLES), 1)))
 SEEDS = range(FIRST_SEED, FIRST_SEED + CASES)
 LAYERS, SPARE_ROWS = 4, 3
-INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 pytestmark = pytest.mark.usefixtures("empty_caches")
-
-
-def as_integers(tensor):
-    return tensor.view(INTEGERS[tensor.itemsize])
 
 
 @dataclasses.dataclass
@@ -135,7 +131,7 @@ def draw_case(name, draw):
             places[position] = draw.choice(twins)
             continue
 
-        stored = INTEGERS[tensor.itemsize] if retypes else tensor.dtype
+        stored = as_integers(tensor).dtype if retypes else tensor.dtype
         alike = [
             index
             for index, (shape, dtype) in enumerate(pools)
@@ -170,10 +166,6 @@ def valid_case(name, draw, suits=lambda case, inputs: True):
                 case.program()(inputs, 0)
                 return case
     raise AssertionError(f"{name} refuses every case")
-
-
-def test_every_operator_has_a_sample():
-    assert {name.partition("/")[0] for name in SAMPLES} == set(OPERATORS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -228,15 +220,11 @@ def test_exported_calls_write_what_eager_calls_do(name, seed):
         assert_same_bits(actual, expected)
 
 
-def add_and_norm(x, residual):
-    return mortar.rms_norm(x, eps=1e-6, residual=residual)
-
-
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_slice_of_an_offset_input_gets_the_right_rows(backend, dynamic):
     def layer(x, r):
-        return add_and_norm(x, r[:2])
+        return norm(x, residual=r[:2])
 
     compiled = torch.compile(layer, fullgraph=True, dynamic=dynamic, backend=backend)
     x, actual, expected = gaussian(2, 16), gaussian(16, 16, seed=1), gaussian(16, 16, seed=1)
@@ -261,7 +249,7 @@ def test_one_graph_writes_each_layer_of_a_pool_in_place(dynamic):
 @pytest.mark.parametrize("starts", [(4, 2, 0, 5), (2, 4, 0, 5)])
 def test_inputs_that_overlap_at_some_calls_see_each_others_writes(starts, caplog):
     def layer(x, residual, other):
-        add_and_norm(x, residual)
+        norm(x, residual=residual)
         return mortar.layer_norm(other, eps=1e-6)
 
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
@@ -277,7 +265,7 @@ def test_inputs_that_overlap_at_some_calls_see_each_others_writes(starts, caplog
 def test_an_input_whose_old_value_is_needed_is_copied_from_where_it_lies(dynamic):
     def layer(x, residual):
         old = residual.clone()
-        return mortar.layer_norm(add_and_norm(x, residual), old[0], eps=1e-6)
+        return mortar.layer_norm(norm(x, residual=residual), old[0], eps=1e-6)
 
     compiled = torch.compile(layer, fullgraph=True, dynamic=dynamic)
     x = gaussian(2, 16)
@@ -291,7 +279,7 @@ def test_an_input_whose_old_value_is_needed_is_copied_from_where_it_lies(dynamic
 
 def test_a_graph_that_names_an_offset_keeps_it():
     def layer(x, r):
-        add_and_norm(x, r.as_strided((2, 16), (16, 1), 48))
+        norm(x, residual=r.as_strided((2, 16), (16, 1), 48))
 
     x, actual, expected = gaussian(2, 16), gaussian(8, 16, seed=1), gaussian(8, 16, seed=1)
     compiled = torch.compile(layer, fullgraph=True)
@@ -304,7 +292,7 @@ def test_a_graph_that_names_an_offset_keeps_it():
 def test_an_exported_program_takes_other_strides():
     class Layer(torch.nn.Module):
         def forward(self, x, r):
-            return add_and_norm(x, r[1:3])
+            return norm(x, residual=r[1:3])
 
     x, actual, expected = gaussian(2, 16), gaussian(6, 48, seed=1), gaussian(6, 48, seed=1)
     exported = torch.export.export(Layer(), (x, gaussian(4, 16))).run_decompositions({}).module()

@@ -85,17 +85,20 @@ def test_slot_minus_one_writes_nothing():
 def test_padding_writes_no_row_and_reads_no_table():
     arguments = FAULTS["padding read too far"].build()
     before = {name: arguments[name].clone() for name in ("k_cache", "v_cache")}
-    mortar.qk_norm_rope_cache(**arguments)
+    q = mortar.qk_norm_rope_cache(**arguments)
+    assert q.flatten(1).any(-1).tolist() == [token != 100 for token in range(512)]
     for name, cache in before.items():
         assert (arguments[name] != cache).flatten(2).any(-1).sum() == 508
 
 
 def test_a_position_past_the_table_is_refused():
     arguments = FAULTS["position past the table"].build()
-    out = torch.zeros_like(arguments["q"]), torch.zeros_like(arguments["k"])
-    with pytest.raises(mortar.Error, match="positions"):
-        mortar.apply_rope(**arguments, out=out)
-    assert not any(tensor.any() for tensor in out)
+    heads = arguments["q"], arguments["k"]
+    for out in (tuple(map(torch.zeros_like, heads)), heads):
+        before = [tensor.clone() for tensor in out]
+        with pytest.raises(mortar.Error, match=r"^apply_rope: positions"):
+            mortar.apply_rope(**arguments, out=out)
+        assert all(map(torch.equal, out, before))
 
 
 def test_a_zero_group_has_a_usable_scale():
@@ -150,8 +153,10 @@ def test_subnormals_survive_the_callers_flush_mode():
     assert torch.set_flush_denormal(True)
     try:
         y = mortar.rms_norm(**arguments)
+        with_subnormal_eps = mortar.rms_norm(torch.zeros(8), eps=2**-140)
         still_flushing = (subnormal * 1024).view(torch.int32) == 0
     finally:
         torch.set_flush_denormal(False)
     assert still_flushing
     assert (y == 2.0**-120).all()
+    assert not with_subnormal_eps.view(torch.int32).any()

@@ -13,7 +13,15 @@ from transformers.models.qwen3 import modeling_qwen3
 
 import mortar
 from mortar import Rounding
-from tiny_models import calls_in, logits_of, patched_copy, some_tokens, tiny_model
+from tiny_models import (
+    assert_close,
+    calls_in,
+    logits_of,
+    patched_copy,
+    reasons,
+    some_tokens,
+    tiny_model,
+)
 
 CALLS = {"rms_norm": 5, "qk_norm_rope": 2, "gated_activation": 2}
 
@@ -21,10 +29,6 @@ CALLS = {"rms_norm": 5, "qk_norm_rope": 2, "gated_activation": 2}
 @pytest.fixture
 def model():
     return tiny_model("qwen3", torch.bfloat16)
-
-
-def reasons(report):
-    return {entry.name: entry.reason for entry in report.left}
 
 
 def test_only_that_model_changes(model):
@@ -90,7 +94,7 @@ def test_new_weights_and_types_are_followed(model):
         norm = each.model.layers[0].self_attn.q_norm
         norm.weight = torch.nn.Parameter(3 * norm.weight)
     assert calls_in(patched) == CALLS
-    torch.testing.assert_close(logits_of(patched), logits_of(model), rtol=0, atol=1e-4)
+    assert_close(logits_of(patched), logits_of(model))
 
 
 def test_f64_runs_on_the_models_own_code_and_the_report_says_so(model):
@@ -150,8 +154,8 @@ def test_hidden_states_and_attentions_are_still_returned():
         for each in (model, patched_copy(model))
     )
     assert len(ours.hidden_states) == 3
-    torch.testing.assert_close(ours.hidden_states, own.hidden_states, rtol=0, atol=1e-4)
-    torch.testing.assert_close(ours.attentions, own.attentions, rtol=0, atol=1e-4)
+    assert_close(ours.hidden_states, own.hidden_states)
+    assert_close(ours.attentions, own.attentions)
 
 
 def test_subclasses_and_replaced_forwards_are_left_alone():
@@ -168,7 +172,7 @@ def test_subclasses_and_replaced_forwards_are_left_alone():
     assert "subclass" in left["model.layers.0.post_attention_layernorm"]
     assert "subclass" in left["model.layers.0.self_attn.q_norm"]
     assert "replaced" in left["model.layers.1.post_attention_layernorm"]
-    torch.testing.assert_close(logits_of(model), expected, rtol=0, atol=1e-4)
+    assert_close(logits_of(model), expected)
 
 
 def test_a_class_that_another_library_changed_is_left_alone(model, monkeypatch):

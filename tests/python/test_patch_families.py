@@ -8,7 +8,15 @@ from mortar import Rounding
 from mortar.diverge.trace import trace
 from mortar.patching.digests import KNOWN
 from mortar.patching.families import FAMILIES
-from tiny_models import SETTINGS, calls_in, logits_of, patched_copy, some_tokens, tiny_model
+from tiny_models import (
+    SETTINGS,
+    assert_close,
+    calls_in,
+    logits_of,
+    patched_copy,
+    some_tokens,
+    tiny_model,
+)
 
 # The calls in one pass over two layers, counted from each architecture.
 _LLAMA = {"rms_norm": 5, "apply_rope": 2, "gated_activation": 2}
@@ -33,10 +41,6 @@ CALLS = {
 UNFUSED_RESIDUAL = {"olmo2", "cohere", "gpt2"}
 
 
-def assert_same_logits(model, patched):
-    torch.testing.assert_close(logits_of(patched), logits_of(model), rtol=0, atol=1e-4)
-
-
 def beyond_noise(model, patched):
     differences = trace(model, patched, some_tokens(1, 48)[0].tolist(), max_error=0)
     return {found.operator for found in differences if not found.noise}
@@ -54,7 +58,7 @@ def test_f32_logits_and_tokens(family):
     patched = patched_copy(model)
     assert calls_in(model) == {}
     assert calls_in(patched) == CALLS[family]
-    assert_same_logits(model, patched)
+    assert_close(logits_of(patched), logits_of(model))
 
     prompt = some_tokens()
     mask = torch.ones_like(prompt)
@@ -114,7 +118,7 @@ def test_each_expert_implementation(family, implementation):
     dense, sparse = (1, 1) if family == "qwen3_moe" else (0, 2)
     each = 4 if implementation == "eager" else 1
     assert calls_in(patched)["gated_activation"] == dense + sparse * each
-    assert_same_logits(model, patched)
+    assert_close(logits_of(patched), logits_of(model))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_variants(family, changes):
     model = tiny_model(family, **changes)
     patched = patched_copy(model)
     assert calls_in(patched) == CALLS[family]
-    assert_same_logits(model, patched)
+    assert_close(logits_of(patched), logits_of(model))
 
 
 @pytest.mark.parametrize("family", ["glm4", "deepseek_v3"])
@@ -144,4 +148,4 @@ def test_a_cache_filled_unpatched_serves_the_patched_model(family):
     cache = model(tokens[:, :-1], use_cache=True).cache
     mortar.patch(model)
     actual = model(tokens[:, -1:], cache=cache).logits
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
+    assert_close(actual, expected)

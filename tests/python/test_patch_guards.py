@@ -19,7 +19,15 @@ from transformers.models.llama import modeling_llama as llama
 from transformers.models.qwen3 import modeling_qwen3 as qwen3
 
 import mortar
-from tiny_models import calls_in, logits_of, patched_copy, some_tokens, tiny_model
+from tiny_models import (
+    assert_close,
+    calls_in,
+    logits_of,
+    patched_copy,
+    reasons,
+    some_tokens,
+    tiny_model,
+)
 
 LAYER = "model.layers.1"
 ATTENTION, MLP = f"{LAYER}.self_attn", f"{LAYER}.mlp"
@@ -65,10 +73,6 @@ def kernelize_the_rotation(model, monkeypatch):
         pytest.skip("the kernels package is not installed")
     (private,) = model.get_submodule(ATTENTION)._kernel_funcs.values()
     private.forward = types.MethodType(lambda _, q, k, *tables, **axis: (q, k), private)
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
 
 
 CHANGES = {
@@ -125,7 +129,7 @@ def test_code_replaced_before_patching_is_left_and_reported(name, monkeypatch):
     change(model, monkeypatch)
     expected = logits_of(model)
     assert (expected - stock).abs().max() > 1e-2
-    reason = {entry.name: entry.reason for entry in mortar.patch(model).left}[module]
+    reason = reasons(mortar.patch(model))[module]
     assert any(words in reason for words in ("replaced", "changed", "not the code", "not have"))
     assert_close(logits_of(model), expected)
 
@@ -209,7 +213,7 @@ def editable(tmp_path, monkeypatch):
 def test_an_edited_source_file(editable, edits, module, reason):
     model = editable(**edits)
     expected = logits_of(model)
-    assert reason in {entry.name: entry.reason for entry in mortar.patch(model).left}[module]
+    assert reason in reasons(mortar.patch(model))[module]
     assert_close(logits_of(model), expected)
 
 

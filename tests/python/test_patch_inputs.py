@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tiny_models import calls_in, logits_of, patched_copy, some_tokens, tiny_model
+from tiny_models import assert_close, calls_in, logits_of, patched_copy, tiny_model
 
 
 class Halving(torch.Tensor):
@@ -82,18 +82,15 @@ def test_whatever_a_hook_returns(family, place):
         if isinstance(expected, torch.Tensor):
             working += 1
             assert isinstance(actual, torch.Tensor), name
-            torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4, msg=name)
+            assert_close(actual, expected, msg=name)
     assert working >= 5
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3", "deepseek_v32"])
-@torch.no_grad()
 def test_one_position_for_every_token(family):
     model, positions = tiny_model(family), torch.tensor([[3]])
-    expected, actual = (
-        each(some_tokens(), position_ids=positions).logits for each in (model, patched_copy(model))
-    )
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
+    actual = logits_of(patched_copy(model), position_ids=positions)
+    assert_close(actual, logits_of(model, position_ids=positions))
 
 
 @pytest.mark.parametrize(
@@ -110,10 +107,9 @@ def test_unusual_parameters(attribute, value):
     patched = patched_copy(model)
     for each in (model, patched):
         setattr(each.model.layers[1].post_attention_layernorm, attribute, value)
-    torch.testing.assert_close(logits_of(patched), logits_of(model), rtol=0, atol=1e-4)
+    assert_close(logits_of(patched), logits_of(model))
 
 
-@torch.no_grad()
 def test_a_compiled_model_falls_back_too():
     model, positions = tiny_model("llama"), torch.tensor([[3]])
     patched = patched_copy(model)
@@ -122,10 +118,8 @@ def test_a_compiled_model_falls_back_too():
         layer.self_attn.register_forward_hook(hook(CHANGES["transposed"]))
         layer.mlp.up_proj.register_forward_hook(hook(CHANGES["one token"]))
     compiled = torch.compile(patched, fullgraph=True, backend="eager")
-    expected, actual = (
-        each(some_tokens(), position_ids=positions).logits for each in (model, compiled)
-    )
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4)
+    actual = logits_of(compiled, position_ids=positions)
+    assert_close(actual, logits_of(model, position_ids=positions))
     assert calls_in(patched) == {"rms_norm": 5, "apply_rope": 2, "gated_activation": 1}
 
 

@@ -1,7 +1,6 @@
 """Two-layer models of each family, with random weights."""
 
 import copy
-import functools
 from collections import Counter
 
 import torch
@@ -89,8 +88,16 @@ def some_tokens(batch=2, length=12):
 
 
 @torch.no_grad()
-def logits_of(model, tokens=None):
-    return model(some_tokens() if tokens is None else tokens).logits
+def logits_of(model, **options):
+    return model(some_tokens(), **options).logits
+
+
+def assert_close(actual, expected, **options):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4, **options)
+
+
+def reasons(report):
+    return {entry.name: entry.reason for entry in report.left}
 
 
 def kernel_calls(function):
@@ -109,7 +116,7 @@ def kernel_calls(function):
 
 
 def calls_in(model):
-    return kernel_calls(functools.partial(logits_of, model))
+    return kernel_calls(lambda: logits_of(model))
 
 
 class LetterTokenizer:
