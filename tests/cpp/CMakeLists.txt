@@ -76,7 +76,12 @@ set_tests_properties(threads PROPERTIES SKIP_REGULAR_EXPRESSION "one processor n
 if(TARGET mortar_sim)
   foreach(warp 32 64)
     foreach(order forward reverse)
-      mortar_test_back_end(gpu-sim sim.warp${warp}.${order} _sim "-OnCpu*:OnCuda*"
+      set(filter "-OnCpu*:OnCuda*")
+      # The operators on logits are slow to simulate, and take each warp size and order once.
+      if("${warp}.${order}" MATCHES "32.reverse|64.forward")
+        string(APPEND filter ":Sampling*:*/sample:*/filter_logits:*/logprobs:*/*softmax")
+      endif()
+      mortar_test_back_end(gpu-sim sim.warp${warp}.${order} _sim "${filter}"
                            MORTAR_SIM_WARP=${warp} MORTAR_SIM_ORDER=${order})
     endforeach()
   endforeach()

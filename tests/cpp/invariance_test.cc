@@ -241,6 +241,9 @@ TEST_P(OnCpu, EveryVariantMayBeCutIntoManyTasks) {
 
 /// Past the last-level cache, stores bypass it. Calls on a sixteenth of the tokens do not.
 TEST_P(OnCpu, CallsLargerThanTheCacheChangeNothing) {
+  if (signature_of(GetParam()).splits_rows() && GetParam() != Op::softmax) {
+    GTEST_SKIP() << "softmax stands for the operators on logits, which share its stores";
+  }
   Recipe recipe = large(GetParam());
   if (!splits_by_token(recipe)) {
     recipe.tokens = GetParam() == Op::gather_kv_cache ? 2200 : 17000;

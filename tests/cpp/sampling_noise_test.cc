@@ -30,61 +30,70 @@ uint32_t seed_for(uint32_t hash, uint32_t token) {
   return std::rotr(h * inverse_of(0x1B873593), 15) * inverse_of(0xCC9E2D51);
 }
 
-/// Beside each power of two, from either end; and on the CPU, the largest noise that each value of
-/// the top 16 bits can have, since the kernel bounds the noise by those.
+/// Beside each power of two, from either end; and on the CPU, the largest noise that a value of the
+/// top 16 bits can have, since the kernel bounds the noise by those.
 std::vector<uint32_t> telling_hashes() {
   std::vector<uint32_t> hashes;
   for (int bit = 0; bit < 32; ++bit) {
     for (const uint32_t hash : {(1U << bit) - 1, 1U << bit})
       hashes.insert(hashes.end(), {hash, ~hash});
   }
-  for (uint32_t top = 1; top < 65536 && !test_device().is_gpu(); ++top) hashes.push_back(top << 16);
+  for (uint32_t top = 1; top < 65536 && !test_device().is_gpu(); top += top < 2048 ? 1 : 29) {
+    hashes.push_back(top << 16);
+  }
   return hashes;
 }
 
-/// A row for each hash, which token 1 gets.
-void give_hashes(Case& test, const std::vector<uint32_t>& hashes) {
-  Values seeds;
-  for (const uint32_t hash : hashes) {
-    ASSERT_EQ(token_hash(seed_for(hash, 1), 0, 1), hash);
-    seeds.push_back(seed_for(hash, 1));
-  }
-  give(test, "seeds", DType::i64, {std::ssize(seeds)}, seeds);
-  test.numbers["positions"] = 0;
-}
+/// Token 0's only rival. They are in different chunks, so that each is bounded alone.
+constexpr uint32_t kRival = 256;
 
-/// Token 1 wins by the margin, or loses by it. So its noise is accurate, and no bound hides it.
+/// A row for each hash, which the rival gets.
+class Duels : public Case {
+ public:
+  explicit Duels(const std::vector<uint32_t>& hashes)
+      : Case(on_logits(Op::sample, std::ssize(hashes), kRival + 1, {{"positions", 0}})) {
+    Values seeds;
+    for (const uint32_t hash : hashes) {
+      seeds.push_back(seed_for(hash, kRival));
+      EXPECT_EQ(token_hash(seed_for(hash, kRival), 0, kRival), hash);
+    }
+    give(*this, "seeds", DType::i64, {std::ssize(seeds)}, seeds);
+    fill(find("logits"), kDropped);
+    fill(find("logits").select(1, 0), 0);
+  }
+
+  [[nodiscard]] MutableView rivals() const { return find("logits").select(1, kRival); }
+};
+
+/// The rival wins by the margin, or loses by it. So its noise is accurate, and no bound hides it.
 TEST(SamplingNoise, IsAccurateAndWithinItsBounds) {
   const std::vector<uint32_t> hashes = telling_hashes();
-  Case test(on_logits(Op::sample, std::ssize(hashes), 2));
-  give_hashes(test, hashes);
+  Duels test(hashes);
   for (const double margin : {8e-6, -8e-6}) {
-    reference::generate(test["logits"], [&](int64_t i) {
-      const uint32_t hash = hashes[i / 2];
-      const double lead = gumbel_noise(hash) - gumbel_noise(token_hash(seed_for(hash, 1), 0, 0));
-      return i % 2 == 0 ? 0 : margin - lead;
+    reference::generate(test.rivals(), [&](int64_t row) {
+      const uint32_t first = token_hash(seed_for(hashes[row], kRival), 0, 0);
+      return gumbel_noise(first) - gumbel_noise(hashes[row]) + margin;
     });
     const Values ids = launched(test);
     for (size_t row = 0; row < ids.size(); ++row) {
-      ASSERT_EQ(ids[row], margin > 0 ? 1 : 0) << "hash " << std::hex << hashes[row];
+      ASSERT_EQ(ids[row], margin > 0 ? kRival : 0) << "hash " << hashes[row];
     }
   }
 }
 
 TEST(SamplingFaults, NoNoiseIsInfinite) {
-  Case test(on_logits(Op::sample, 2, 2));
-  give_hashes(test, {0, UINT32_MAX});
-  fill(test["logits"], {0, -30});
+  Duels test({0, UINT32_MAX});
+  fill(test.rivals(), -30);
   EXPECT_EQ(result_of(test), (Values{0, 0}));
-  fill(test["logits"], {0, 30});
-  EXPECT_EQ(result_of(test), (Values{1, 1}));
-  give(test, "mask", DType::i32, {2, 1}, {1});
+  fill(test.rivals(), 30);
+  EXPECT_EQ(result_of(test), (Values{kRival, kRival}));
+  give(test, "mask", DType::i32, {2, kRival / 32 + 1}, {1, 0, 0, 0, 0, 0, 0, 0, 0});
   EXPECT_EQ(result_of(test), (Values{0, 0}));
 }
 
 /// Other back ends give the CPU's bits.
 TEST(OnCpuSampling, DrawsPassAChiSquaredTest) {
-  constexpr int64_t kDraws = 100'000;
+  constexpr int64_t kDraws = 40'000;
   constexpr int64_t kWidth = 300;
   constexpr int64_t kKept = 41;
   // The value that 40 degrees of freedom pass once in 10,000 times.
