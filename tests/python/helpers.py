@@ -14,6 +14,9 @@ import mortar
 from mortar.calls.arguments import bits as as_integers
 from mortar.calls.arguments import dtype_name
 
+# Inductor copies with a kernel of its own, or with one of these operators.
+COPYING = r"cpp_fused|aten\.(copy|clone)"
+
 
 def gaussian(*shape, dtype=torch.bfloat16, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)

@@ -14,10 +14,10 @@ import pytest
 import torch
 
 import mortar
-from compiling import flat_call
 from helpers import assert_same_bits, gaussian, norm
 from mortar.calls.arguments import bits as as_integers
-from samples import SAMPLES
+from mortar.calls.flat import flat_call
+from samples import SAMPLES, sample
 
 FIRST_SEED = int(os.environ.get("MORTAR_COMPILE_SEED", "0"))
 CASES = int(os.environ.get("MORTAR_COMPILE_CASES", max(64 // len(SAMPLES), 1)))
@@ -109,7 +109,7 @@ class Case:
 
 
 def draw_case(name, draw):
-    operator, arguments = flat_call(name)
+    operator, arguments = flat_call(*sample(name))
     tensors = {at: each for at, each in enumerate(arguments) if isinstance(each, torch.Tensor)}
     written = [at for at in tensors if operator._schema.arguments[at].is_write]
     for at in written:  # An output may serve as an input too, and was allocated empty.

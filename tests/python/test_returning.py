@@ -9,9 +9,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 import mortar
-from compiling import COPYING, flat_call
-from helpers import assert_same_bits, gaussian
+from helpers import COPYING, assert_same_bits, gaussian
 from mortar import _table
+from mortar.calls.flat import flat_call
 from samples import OPERATORS, SAMPLES, layouts, outputs_of, sample
 
 WITH_OVERLOAD = [n for n in OPERATORS if "returning" in getattr(torch.ops.mortar, n).overloads()]
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("empty_caches")
 
 def returning_call(name, tokens=5):
     """The overload, and the sample's arguments for it by name."""
-    flat, values = flat_call(name, tokens)
+    flat, values = flat_call(*sample(name, tokens))
     given = dict(zip((each.name for each in flat._schema.arguments), values, strict=False))
     given["dtype"] = sample(name)[1].get("dtype")
     overload = flat.overloadpacket.returning
@@ -62,7 +62,7 @@ def test_eager_and_fake_calls(name):
 
 @pytest.mark.parametrize("name", RETURNING)
 def test_a_call_that_names_no_overload_takes_the_one_that_fits(name):
-    flat, values = flat_call(name)
+    flat, values = flat_call(*sample(name))
     assert flat.overloadpacket(*values) is None
     actual = results_and_writes(name, flat.overloadpacket, returning_call(name)[1])
     assert_same_bits(actual, expected_of(name))

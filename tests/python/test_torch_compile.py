@@ -9,8 +9,8 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 import mortar
-from compiling import COPYING, flat_call
-from helpers import assert_same_bits, bits, gaussian, run_script
+from helpers import COPYING, assert_same_bits, bits, gaussian, run_script
+from mortar.calls.flat import flat_call
 from samples import OPERATORS, SAMPLES, effects, rope_tables, sample
 
 pytestmark = pytest.mark.usefixtures("empty_caches")
@@ -25,12 +25,12 @@ def test_opcheck(name, monkeypatch):
         return own(a, b, **options)
 
     monkeypatch.setattr(torch, "allclose", allclose)
-    torch.library.opcheck(*flat_call(name))
+    torch.library.opcheck(*flat_call(*sample(name)))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_exactly_the_declared_arguments_are_written(name):
-    operator, arguments = flat_call(name)
+    operator, arguments = flat_call(*sample(name))
     tensors = [
         (declared, value)
         for declared, value in zip(operator._schema.arguments, arguments, strict=False)

@@ -11,21 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import mortar
 from mortar import Error
+from mortar._functionalize import DTYPES
 from mortar.bench.case import Case
 from mortar.bench.contender import Contender, Results, in_place, on_threads, thread_counts
 from mortar.bench.tensors import Unsupported, page_aligned
+from mortar.calls.flat import flat_call
 
 _FOLDER = Path(__file__).parent
 _LINE = 64
 _COPY_METHODS = ("memcpy", "cached stores", "streaming stores", "streaming stores and prefetch")
-
-# The numbers of the C++ enumerators.
-_DTYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.float8_e4m3fn: 3}
-_DTYPES |= {torch.uint8: 9, torch.int32: 10, torch.int64: 11}
 
 
 @functools.cache
@@ -91,9 +88,8 @@ class Program:
     def _pass(self, name: str, value: Any) -> None:
         if isinstance(value, torch.Tensor):
             # A generated kernel takes addresses alone, so its types need no enumerator.
-            self._view(
-                name, value.data_ptr(), _DTYPES.get(value.dtype, 9), value.shape, value.stride()
-            )
+            dtype = DTYPES.index(value.dtype if value.dtype in DTYPES else torch.uint8)
+            self._view(name, value.data_ptr(), dtype, value.shape, value.stride())
         elif isinstance(value, c_void_p):
             self._view(name, value.value or 0)
         elif isinstance(value, tuple | list):
@@ -125,26 +121,11 @@ class Program:
         return Contender(run, self.seconds, variant)
 
 
-class _Recorder(TorchDispatchMode):
-    """Appends mortar's flat calls to a program, and does not make them."""
-
-    def __init__(self, program: Program) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._program = program
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace != "mortar":
-            return func(*args, **(kwargs or {}))
-        # Last arguments that have their defaults are left out.
-        names = (argument.name for argument in func._schema.arguments)
-        self._program.append("cpp", func._opname, dict(zip(names, args, strict=False)))
-        return None
-
-
 def mortar_from_cpp(case: Case) -> Iterator[Contender]:
     program = Program("driver", torch.get_num_threads())
-    with _Recorder(program):
-        for call in case.calls:
-            getattr(mortar, call.operator)(**call.named)
+    for call in case.calls:
+        operator, values = flat_call(getattr(mortar, call.operator), call.named)
+        names = (argument.name for argument in operator._schema.arguments)
+        program.append("cpp", call.operator, dict(zip(names, values, strict=False)))
     contender = program.contender(in_place(case.calls))
     yield replace(contender, own_threads=torch.get_num_threads() > 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import mortar
 from mortar import _kinds, _table
+from mortar._arrays import dtype_name as dtype_name
 
 Arguments = dict[str, Any]
 Change = Callable[[str, Tensor], Tensor]
@@ -45,10 +46,6 @@ _INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int
 def bits(tensor: Tensor) -> Tensor:
     """The same memory as integers, which every device can copy and which compare exactly."""
     return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def owner(path: str) -> str:

@@ -43,7 +43,7 @@ def find_operator(name: str) -> Operator:
 def parse_dtypes(dtypes: Iterable[str | torch.dtype] | None) -> list[torch.dtype]:
     if isinstance(dtypes, str | torch.dtype):
         dtypes = [dtypes]
-    names = [str(dtype).removeprefix("torch.") for dtype in (_DTYPES if dtypes is None else dtypes)]
+    names = [dtype_name(dtype) for dtype in (_DTYPES if dtypes is None else dtypes)]
     if not names or not set(names) <= set(_DTYPE_NAMES):
         raise Error(f"check: dtypes is {names}; expected some of {', '.join(_DTYPES)}")
     return list(dict.fromkeys(_DTYPE_NAMES[name] for name in names))

@@ -12,6 +12,7 @@ from torch import Tensor
 from mortar.bench.case import Case
 from mortar.bench.contender import Contender, Step, from_python, on_threads, thread_counts
 from mortar.bench.tensors import Unsupported
+from mortar.calls.arguments import dtype_name
 
 _MICROSOFT = "com.microsoft"
 _OPSET = 23
@@ -175,7 +176,7 @@ def contenders(case: Case) -> Iterator[Contender]:
                     raise
                 continue
             for threads, step in steps.items():
-                variant = f"{str(dtype).removeprefix('torch.')}, {on_threads(threads)}"
+                variant = f"{dtype_name(dtype)}, {on_threads(threads)}"
                 yield from_python(
                     [step], results, variant=variant, own_threads=threads > 1, owns=graph
                 )
