@@ -57,6 +57,7 @@ inline Mask operator<(Float a, Float b) { return {hn::Lt(a.raw, b.raw)}; }
 inline Mask operator==(Float a, Float b) { return {hn::Eq(a.raw, b.raw)}; }
 inline Float select(Mask m, Float yes, Float no) { return hn::IfThenElse(m.raw, yes.raw, no.raw); }
 inline bool all(Mask m) { return hn::AllTrue(FloatTag{}, m.raw); }
+inline Mask either(Mask a, Mask b) { return {hn::Or(a.raw, b.raw)}; }
 inline bool any(Mask m) { return !hn::AllFalse(FloatTag{}, m.raw); }
 inline Float to_float(Word x) { return hn::ConvertTo(FloatTag{}, hn::BitCast(SignedTag{}, x.raw)); }
 

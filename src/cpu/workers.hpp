@@ -23,8 +23,8 @@ class CpuWorker {
   static bool aligned() { return true; }
   static void synchronize() {}
   static Totals combine(Combine /*how*/, Totals own) { return own; }
-  static void add(uint64_t* sum, uint64_t term) { *sum += term; }
-  static uint32_t add(uint32_t* count, uint32_t term) { return (*count += term) - term; }
+  static uint64_t add(uint64_t* sum, uint64_t term) { return (*sum += term) - term; }
+  static void add(uint32_t* count, uint32_t term) { *count += term; }
   /// Arguments were checked before the launch.
   static DoNothing reporter() { return {}; }
 

@@ -32,10 +32,8 @@ class GpuWorkers {
   MORTAR_FN static int size() { return kThreads; }
   [[nodiscard]] MORTAR_FN bool aligned() const { return aligned_; }
   MORTAR_FN static void synchronize() { block_barrier(); }
-  MORTAR_FN static void add(uint64_t* sum, uint64_t term) { add_atomically(sum, term); }
-  MORTAR_FN static uint32_t add(uint32_t* count, uint32_t term) {
-    return add_atomically(count, term);
-  }
+  MORTAR_FN static uint64_t add(uint64_t* sum, uint64_t term) { return add_atomically(sum, term); }
+  MORTAR_FN static void add(uint32_t* count, uint32_t term) { add_atomically(count, term); }
   [[nodiscard]] MORTAR_FN FaultReporter reporter() const { return {geometry_}; }
   [[nodiscard]] MORTAR_FN Byte* memory() const { return shared_.memory; }
   [[nodiscard]] MORTAR_FN StagedChunk<SharedF32> staging(Chunk chunk) const {

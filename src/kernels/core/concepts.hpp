@@ -70,8 +70,8 @@ concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum,
   { workers.aligned() } -> std::same_as<bool>;
   workers.synchronize();
   { workers.combine(Combine::sum, totals) } -> std::same_as<Totals>;  // Also synchronizes.
-  workers.add(sum, 1);                                                // Atomic in the team.
-  { workers.add(count, 1) } -> std::same_as<uint32_t>;                // Gives the count before.
+  workers.add(count, 1);                                              // Atomic in the team.
+  { workers.add(sum, 1) } -> std::same_as<uint64_t>;                  // Gives the sum before.
   { workers.memory() } -> std::same_as<Byte*>;                        // T::kMemoryBytes, the team's.
   workers.staging(chunk);                                             // f32, the thread's own.
   workers.reporter();

@@ -123,11 +123,6 @@ MORTAR_FN Pair<W> rotated_left(Pair<W> x) {
   return {rotated_left<kBits>(x.low), rotated_left<kBits>(x.high)};
 }
 
-template <class M>
-MORTAR_FN bool any(Pair<M> mask) {
-  return any(mask.low) || any(mask.high);
-}
-
 /// Calls `body(column, that lane of each of words...)` for each wanted lane, in order.
 template <class M, class Body, class... Words>
 MORTAR_FN void for_each_lane(Pair<M> wanted, int column, const Body& body, Words... words) {
@@ -143,6 +138,18 @@ MORTAR_FN auto fold(const V& v, const Combine& combine) {
   } else {
     return v;
   }
+}
+
+struct Plus {
+  template <class V>
+  MORTAR_FN V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+template <class M>
+MORTAR_FN bool any(Pair<M> mask) {
+  return any(fold(mask, [](auto a, auto b) { return either(a, b); }));
 }
 
 MORTAR_FN uint32_t first_word(Word x) {

@@ -30,6 +30,7 @@ MORTAR_FN Float select(bool condition, Float yes, Float no) { return condition ?
 MORTAR_FN Word select(bool condition, Word yes, Word no) { return condition ? yes : no; }
 
 MORTAR_FN bool all(bool condition) { return condition; }
+MORTAR_FN bool either(bool a, bool b) { return a || b; }
 MORTAR_FN bool any(bool condition) { return condition; }
 MORTAR_FN Float to_float(Word x) { return static_cast<Float>(static_cast<int32_t>(x)); }
 

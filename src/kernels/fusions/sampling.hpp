@@ -86,13 +86,12 @@ MORTAR_FN void run(SplitRow<Threads>& row, const SoftmaxPlan& plan) {
 /// How many of a chunk's logits are at least `value`, which is above -inf.
 MORTAR_FN uint32_t count_from(const auto& logits, Chunk chunk, float value) {
   if (logits.top(chunk) < value) return 0;
-  auto plus = [](Word a, Word b) { return a + b; };
   Word count = 0U;
   logits.with_values(chunk, [&](auto x) {
     logits.row.for_each_step(
-        chunk, [&](auto at) { count = count + fold(select(x(at) < value, 0U, 1U), plus); });
+        chunk, [&](auto at) { count = count + fold(select(x(at) < value, 0U, 1U), Plus{}); });
   });
-  return across_lanes(count, plus);
+  return across_lanes(count, Plus{});
 }
 
 MORTAR_FN void write_no_logprobs(const auto& row, const LogprobsPlan& plan) {
@@ -116,7 +115,7 @@ MORTAR_FN void run(SplitRow<Threads>& row, const LogprobsPlan& plan) {
   const Key chosen = id >= 0 ? logits.key_at(id) : 0;
   const bool counts = plan.ranks && chosen > logits.kNoFloor;
   const Totals sums = row.reduce(Combine::sum, {}, [&](Chunk chunk, Totals& mass_and_rank) {
-    if (!greedy) mass_and_rank.first += weigh(logits, distribution, chunk).first;
+    if (!greedy) mass_and_rank.first += weigh(logits, distribution, chunk);
     if (counts) mass_and_rank.second += count_from(logits, chunk, value_of(chosen));
   });
   row.finish([&] {
@@ -126,9 +125,9 @@ MORTAR_FN void run(SplitRow<Threads>& row, const LogprobsPlan& plan) {
       return first_lane(distribution.log_probability(Float(x), static_cast<float>(log_total)));
     };
     if (plan.top > 0) {
-      const Key last = logits.kth_best(plan.top, key_of(-kInfinity, row.width - 1));
+      const Key last = kth_best(logits, plan.top, key_of(-kInfinity, row.width - 1));
       Selection(row).for_each_in_order(
-          {last, logits.best}, logits.counted(), [&](int place, Key key) {
+          {last, logits.best}, tokens_of(logits, EachWeighsOne{}), [&](int place, Key key) {
             put_number<int64_t>(plan.top_ids, row.index, column_of(key), place);
             put_number(plan.top_values, row.index, log_probability(key), place);
           });

@@ -115,23 +115,28 @@ MORTAR_FN Key draw(auto& logits, Distribution distribution, TokenHash hash) {
 /// again.
 MORTAR_FN Key draw_within_top_p(auto& logits, Distribution distribution, TokenHash hash) {
   const float share = logits.settings.top_p;
+  const Key floor = logits.floor;
   uint64_t total = 0;
-  while (true) {
-    const Key winner = draw(logits, distribution, hash);
-    if (share == 1 || winner == logits.best) return winner;
-    auto [nearby, ahead] = logits.row.reduce(Combine::sum, {}, [&](Chunk chunk, Totals& sums) {
-      if (logits.may_pass(chunk, winner))
-        sums = combined(Combine::sum, sums, weigh<true>(logits, distribution, chunk, winner));
+  Key winner = floor;
+  for (bool kept = false; !kept;) {
+    logits.floor = winner;
+    winner = draw(logits, distribution, hash);
+    logits.floor = floor;
+    if (share == 1 || winner == logits.best) break;
+    auto [ahead, nearby] = logits.row.reduce(Combine::sum, {}, [&](Chunk chunk, Totals& sums) {
+      if (!logits.may_pass(chunk, winner)) return;
+      sums = combined(Combine::sum, sums,
+                      weigh_ahead(logits, distribution, chunk, winner, total == 0));
     });
-    // Often the mass of those few chunks already decides.
-    if (ahead < share_of(nearby, share) && total == 0) return winner;
     if (total == 0) {
+      // Often the mass of those few chunks already decides.
+      if (ahead < share_of(nearby, share)) break;
       total = nearby + total_mass(logits, distribution,
                                   [&](Chunk chunk) { return !logits.may_pass(chunk, winner); });
     }
-    if (ahead < share_of(total, share)) return winner;
-    logits.floor = winner;
+    kept = ahead < share_of(total, share);
   }
+  return winner;
 }
 
 }  // namespace mortar::MORTAR_BACKEND

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/stages/cuts.hpp"
 #include "kernels/stages/masses.hpp"
 
 namespace mortar::MORTAR_BACKEND {
@@ -24,31 +25,22 @@ MORTAR_FN void keep_top_k(auto& logits) {
   const int64_t k = logits.settings.top_k;
   if (k == 1) logits.floor = logits.best - 1;
   if (k == 0 || k >= logits.row.width || only_best_is_left(logits)) return;
-  logits.floor =
-      logits.row.once(logits.floor, [&] { return logits.kth_best(k, logits.floor + 1) - 1; });
+  logits.floor = logits.row.once(logits.floor, [&] {
+    if (k < logits.row.chunks()) return kth_best(logits, k, logits.floor + 1) - 1;
+    return floor_of_many(logits, k, EachWeighsOne{});
+  });
 }
 
 MORTAR_FN void keep_top_p(auto& logits, Distribution distribution) {
   const float share = logits.settings.top_p;
   if (share == 1 || only_best_is_left(logits)) return;
   const uint64_t total = total_mass(logits, distribution);
-  auto weighed = [&logits, distribution](KeyRange range, const auto& add) {
-    logits.search(range, [&](auto at, auto x, auto ranks, auto wanted) {
-      auto visit = [&](int column, uint32_t rank, uint32_t coarse, uint32_t fine) {
-        if (range.has(key_of(rank, column))) add(key_of(rank, column), mass_of(coarse, fine));
-      };
-      auto limbs = distribution.limbs(x);
-      for_each_lane(wanted, at.column, visit, ranks, limbs.coarse, limbs.fine);
-    });
-  };
   logits.floor = logits.row.once(logits.floor, [&] {
     // Tokens this light cannot together weigh as much as is dropped, so none is needed.
     const double light =
         (1.0 - share) * (static_cast<double>(total) / kUnitMass) / (2.0 * logits.row.width);
     if (light > 0x1p-38) logits.keep_from(distribution.logit_with(light));
-    return Selection(logits.row)
-               .find_cut({logits.floor + 1, logits.best}, share_of(total, share), weighed) -
-           1;
+    return floor_of_many(logits, share_of(total, share), distribution);
   });
 }
 

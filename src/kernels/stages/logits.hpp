@@ -67,46 +67,6 @@ class Logits {
     if (value > -kInfinity) floor = larger(floor, key_of(value, row.width));
   }
 
-  /// Calls `body(at, x, ranks, wanted)` where a thread's share of the row may have keys in `range`.
-  template <class Body>
-  MORTAR_FN void search(KeyRange range, const Body& body) const {
-    row.for_each_chunk({0, row.chunks()}, [&](Chunk chunk) {
-      if (key_of(top(chunk), chunk.begin) < range.low) return;
-      auto x = values(chunk);
-      row.for_each_step(chunk, [&](auto at) {
-        auto ranks = rank_of(x(at));
-        auto wanted = range.may_have(ranks);
-        if (any(wanted)) body(at, x(at), ranks, wanted);
-      });
-    });
-  }
-
-  /// For a Selection: each token weighs 1.
-  [[nodiscard]] MORTAR_FN auto counted() const {
-    return [this](KeyRange range, const auto& add) {
-      search(range, [&](auto at, auto /*x*/, auto ranks, auto wanted) {
-        auto visit = [&](int column, uint32_t rank) {
-          if (range.has(key_of(rank, column))) add(key_of(rank, column), 1);
-        };
-        for_each_lane(wanted, at.column, visit, ranks);
-      });
-    };
-  }
-
-  /// The key of the kth best token, or `low` if fewer are from there up. For one team alone.
-  [[nodiscard]] MORTAR_FN Key kth_best(int64_t k, Key low) const {
-    const Selection<Row> selection(row);
-    // It is no worse than the kth best of the chunks' tops, wherever in them those lie.
-    auto tops = [this](KeyRange range, const auto& add) {
-      row.for_each_chunk({0, row.chunks()}, [&](Chunk chunk) {
-        const Key key = key_of(top(chunk), chunk.end - 1);
-        if (range.has(key)) add(key, 1);
-      });
-    };
-    if (k < row.chunks()) low = selection.find_cut({low, best}, k, tops);
-    return selection.find_cut({low, best}, k, counted());
-  }
-
  private:
   [[nodiscard]] MORTAR_FN HistoryTable<Row> table() const {
     using Entry = typename HistoryTable<Row>::Entry;
@@ -142,7 +102,7 @@ class Logits {
     with_values(chunk, [&](auto x) {
       row.for_each_step(chunk, [&](auto at) {
         largest = max(largest, fold(x(at), [](Float a, Float b) { return max(a, b); }));
-        sum = sum + fold(x(at), [](Float a, Float b) { return a + b; });
+        sum = sum + fold(x(at), Plus{});
       });
     });
     // Infinities of both signs make the sum NaN too.

@@ -22,23 +22,6 @@ struct Factor {
   }
 };
 
-/// A mass in two words, each of which has an anchor's bits added.
-template <class W>
-struct Limbs {
-  static constexpr float kCoarse = 0x1.8p3F;  // Its last place is 2^-20.
-  static constexpr float kFine = 0x1.8p-17F;  // And this one's 2^-40.
-
-  W coarse;
-  W fine;
-};
-
-/// For the sums of `count` tokens' limbs, which may have wrapped round.
-MORTAR_FN uint64_t mass_of(uint32_t coarse, uint32_t fine, uint32_t count = 1) {
-  coarse -= count * __builtin_bit_cast(uint32_t, Limbs<Word>::kCoarse);
-  fine -= count * __builtin_bit_cast(uint32_t, Limbs<Word>::kFine);
-  return (uint64_t{coarse} << 20) + static_cast<int32_t>(fine);
-}
-
 class Distribution {
  public:
   /// Outside these temperatures the factors would leave f32's range.
@@ -68,12 +51,16 @@ class Distribution {
                         fma(d, to_bits_.low, fma(d, to_bits_.high, kPowerAnchor - anchored)));
   }
 
+  /// Masses in units of 2^-40. Adding an anchor rounds a number to that anchor's last place.
   template <class V>
-  MORTAR_FN Limbs<WordsOf<V>> limbs(V x) const {
-    using Anchors = Limbs<Word>;
+  MORTAR_FN Weights<WordsOf<V>> operator()(V x) const {
+    constexpr float kHigh = 0x1.8p3F;
+    constexpr float kLow = 0x1.8p-17F;
     auto [mantissa, power] = exponential(x);
-    V coarse = fma(mantissa, power, Anchors::kCoarse);
-    return {bits(coarse), bits(fma(mantissa, power, (Anchors::kCoarse + Anchors::kFine) - coarse))};
+    V high = fma(mantissa, power, kHigh);
+    V low = fma(mantissa, power, (kHigh + kLow) - high);
+    return {bits(high) - __builtin_bit_cast(uint32_t, kHigh),
+            bits(low) - __builtin_bit_cast(uint32_t, kLow)};
   }
 
   /// Whether the mass of this logit rounds to 0.
@@ -111,40 +98,55 @@ MORTAR_FN uint64_t share_of(uint64_t total, float share) {
   return static_cast<uint64_t>(static_cast<double>(total) * share * (1 - 0x1p-24)) + 1;
 }
 
-/// A chunk's mass; and second, if `kMarked`, the mass of its tokens that are better than `mark`.
-template <bool kMarked = false>
-MORTAR_FN Totals weigh(const auto& logits, Distribution distribution, Chunk chunk, Key mark = 0) {
+/// The masses of up to 2048 tokens.
+struct MassSum {
+  Weights<Word> lanes{0U, 0U};
+
+  template <class W>
+  MORTAR_FN void add(W high, W low) {
+    lanes = {lanes.high + fold(high, Plus{}), lanes.low + fold(low, Plus{})};
+  }
+  [[nodiscard]] MORTAR_FN uint64_t total() const {
+    return weight_of(across_lanes(lanes.high, Plus{}), across_lanes(lanes.low, Plus{}));
+  }
+};
+
+MORTAR_FN uint64_t weigh(const auto& logits, Distribution distribution, Chunk chunk) {
   if (!logits.may_pass(chunk, logits.floor) || distribution.is_weightless(logits.top(chunk)))
-    return {};
-  auto plus = [](Word a, Word b) { return a + b; };
-  auto add = [=](Limbs<Word>& sums, auto coarse, auto fine) {
-    sums = {sums.coarse + fold(coarse, plus), sums.fine + fold(fine, plus)};
-  };
-  auto total = [=](Limbs<Word> sums) {
-    return mass_of(across_lanes(sums.coarse, plus), across_lanes(sums.fine, plus),
-                   chunk.end - chunk.begin);
-  };
-  auto is_ahead = better_than(mark);
-  Limbs<Word> every{0U, 0U};
-  Limbs<Word> ahead{0U, 0U};
+    return 0;
+  MassSum sum;
   logits.with_values(chunk, [&](auto x) {
     logits.row.for_each_step(chunk, [&](auto at) {
-      auto [coarse, fine] = distribution.limbs(x(at));
-      add(every, coarse, fine);
-      if constexpr (kMarked) {
-        auto wanted = is_ahead(at, x(at));
-        add(ahead, select(wanted, coarse, __builtin_bit_cast(uint32_t, Limbs<Word>::kCoarse)),
-            select(wanted, fine, __builtin_bit_cast(uint32_t, Limbs<Word>::kFine)));
-      }
+      auto [high, low] = distribution(x(at));
+      sum.add(high, low);
     });
   });
-  return {total(every), kMarked ? total(ahead) : 0};
+  return sum.total();
+}
+
+/// The mass of a chunk's tokens that are better than `mark`; and second, if `whole`, of them all.
+MORTAR_FN Totals weigh_ahead(const auto& logits, Distribution distribution, Chunk chunk, Key mark,
+                             bool whole) {
+  auto is_ahead = better_than(mark);
+  const float below = just_below(value_of(mark));
+  MassSum ahead;
+  MassSum every;
+  logits.with_values(chunk, [&](auto x) {
+    logits.row.for_each_step(chunk, [&](auto at) {
+      if (!whole && !any(below < x(at))) return;
+      auto [high, low] = distribution(x(at));
+      auto wanted = is_ahead(at, x(at));
+      ahead.add(select(wanted, high, 0U), select(wanted, low, 0U));
+      every.add(high, low);
+    });
+  });
+  return {ahead.total(), every.total()};
 }
 
 /// A step: the mass of the chunks for which `wanted(chunk)`.
 MORTAR_FN uint64_t total_mass(auto& logits, Distribution distribution, const auto& wanted) {
   auto add = [&](Chunk chunk, Totals& sum) {
-    if (wanted(chunk)) sum.first += weigh(logits, distribution, chunk).first;
+    if (wanted(chunk)) sum.first += weigh(logits, distribution, chunk);
   };
   return logits.row.reduce(Combine::sum, {}, add).first;
 }

@@ -59,52 +59,105 @@ struct KeyRange {
   }
 };
 
+/// Each lane's weight is high · 2^20 + low, where low is signed.
+template <class W>
+struct Weights {
+  W high;
+  W low;
+};
+
+MORTAR_FN uint64_t weight_of(uint32_t high, uint32_t low) {
+  return (uint64_t{high} << 20) + static_cast<int32_t>(low);
+}
+
+struct EachWeighsOne {
+  template <class V>
+  MORTAR_FN Weights<WordsOf<V>> operator()(V /*x*/) const {
+    return {splat<WordsOf<V>>(0U), splat<WordsOf<V>>(1U)};
+  }
+};
+
 /// A team's histogram of keys, and its list of them.
 template <class Row>
 class Selection {
  public:
   static constexpr int kListed = 1024;
+  static constexpr int kBins = 1 << Row::kBinBits;
+
+  /// Takes one thread's share of the elements in a round.
+  struct Tally {
+    const Selection& selection;
+    KeyRange range;
+    int shift;
+    bool lists;
+    Totals extremes;  ///< The largest key, and the complement of the least.
+
+    MORTAR_FN void add(Key key, uint64_t weight) {
+      if (!range.has(key)) return;
+      count(key, key, weight);
+      if (lists) selection.append(key, weight);
+    }
+
+    /// Adds `columns` equal neighbours as one, if that can be done.
+    MORTAR_FN bool add_equal(Key first, int columns, uint64_t weight) {
+      const Key last = first - (columns - 1);
+      if (first >> shift != last >> shift || !range.has(first) || !range.has(last)) return false;
+      count(first, last, weight * columns);
+      selection.row_.add(&selection.memory_.count, kListed + 1);  // The list lacks them.
+      return true;
+    }
+
+    MORTAR_FN void count(Key first, Key last, uint64_t weight) {
+      selection.add_to_bin((first >> shift) - (range.low >> shift), weight);
+      extremes = combined(Combine::largest, extremes, {first, ~last});
+    }
+  };
 
   MORTAR_FN explicit Selection(const Row& row)
       : row_(row), memory_(*reinterpret_cast<Memory*>(row.memory())) {}
 
   /// The largest key such that the elements from there up weigh `need`; `range.low` if all of the
-  /// range weighs less. `visit(range, add)` calls `add(key, weight)` for a thread's share of those
-  /// in a range. Each round narrows it to one bin, until few enough are left to list.
+  /// range weighs less. `visit(tally)` offers at least the elements in the tally's range. Each
+  /// round narrows that to one bin, and once few enough are left they come from the list.
   template <class Visit>
   MORTAR_OUTLINED Key find_cut(KeyRange range, uint64_t need, const Visit& visit) const {
     for (bool listed = false; range.low < range.high;) {
-      const int bin_bits = listed ? kCoarseBits + 1 : Row::kBinBits;
-      const int shift = larger(64 - __builtin_clzll(range.high - range.low) - bin_bits, 0);
+      const int bins = listed ? 2 << kGroupBits : kBins;
+      int shift = larger(64 - __builtin_clzll(range.high - range.low) - __builtin_ctz(bins), 0);
+      if ((range.high >> shift) - (range.low >> shift) >= Key(bins)) ++shift;
       const int count = listed ? memory_.count : 0;
-      clear(1 << bin_bits, count);
+      clear(bins, count);
 
-      Totals extremes;
-      uint64_t* bins = memory_.bins;
-      auto weigh = [&extremes, this, bins, shift, low = range.low](Key key, uint64_t weight) {
-        row_.add(bins + ((key - low) >> shift), weight);
-        extremes = combined(Combine::largest, extremes, {key, ~key});
-      };
+      Tally tally{*this, range, shift, !listed};
       if (listed) {
-        row_.for_each_index(count, [&](int64_t i) {
-          if (range.has(memory_.keys[i])) weigh(memory_.keys[i], memory_.weights[i]);
-        });
+        row_.for_each_index(count,
+                            [&](int64_t i) { tally.add(memory_.keys[i], memory_.weights[i]); });
       } else {
-        visit(range, [&](Key key, uint64_t weight) {
-          weigh(key, weight);
-          append(key, weight);
-        });
+        visit(tally);
       }
-      extremes = row_.combine(Combine::largest, extremes);
-      listed = memory_.count < kListed;
+      const Totals extremes = row_.combine(Combine::largest, tally.extremes);
+      listed = memory_.count <= kListed;
 
-      const int bin = find_bin(1 << bin_bits, need);
+      const int bin = find_bin(bins, need);
       if (bin < 0) break;
-      const Key first = range.low + (Key(bin) << shift);
+      const Key first = ((range.low >> shift) + bin) << shift;
       range = {larger(first, ~extremes.second),
-               first + smaller((Key{1} << shift) - 1, extremes.first - first)};
+               smaller(first + ((Key{1} << shift) - 1), extremes.first)};
     }
     return range.low;
+  }
+
+  /// A round with the caller's own bins, which `fill()` adds to. Returns as find_bin() does.
+  template <class Fill>
+  MORTAR_FN int find_own_bin(uint64_t& need, const Fill& fill) const {
+    clear(kBins, 0);
+    fill();
+    row_.synchronize();
+    return find_bin(kBins, need);
+  }
+
+  MORTAR_FN void add_to_bin(int64_t bin, uint64_t weight) const {
+    row_.add(memory_.bins + bin, weight);
   }
 
   /// Calls `body(place, key)` for each element in `range`, with its place among them, best first.
@@ -112,7 +165,8 @@ class Selection {
   template <class Visit, class Body>
   MORTAR_FN void for_each_in_order(KeyRange range, const Visit& visit, const Body& body) const {
     clear(0, 0);
-    visit(range, [&](Key key, uint64_t weight) { append(key, weight); });
+    Lister lister{*this, range};
+    visit(lister);
     row_.synchronize();
     const int count = memory_.count;
     row_.for_each_index(count, [&](int64_t i) {
@@ -124,15 +178,27 @@ class Selection {
   }
 
  private:
+  struct Lister {
+    const Selection& selection;
+    KeyRange range;
+
+    MORTAR_FN void add(Key key, uint64_t weight) const {
+      if (range.has(key)) selection.append(key, weight);
+    }
+    MORTAR_FN static bool add_equal(Key /*first*/, int /*columns*/, uint64_t /*weight*/) {
+      return false;
+    }
+  };
+
   /// Bins are searched in groups of this many bits.
-  static constexpr int kCoarseBits = 5;
+  static constexpr int kGroupBits = 5;
 
   struct [[gnu::may_alias]] Memory {
     uint64_t bins[1 << Row::kBinBits];
-    uint64_t groups[1 << (Row::kBinBits - kCoarseBits)];
+    uint64_t groups[1 << (Row::kBinBits - kGroupBits)];
     Key keys[kListed];
     uint64_t weights[kListed];
-    uint32_t count;
+    uint64_t count;
   };
   static_assert(sizeof(Memory) <= Row::kMemoryBytes);
 
@@ -144,7 +210,7 @@ class Selection {
   }
 
   MORTAR_FN void append(Key key, uint64_t weight) const {
-    const uint32_t place = row_.add(&memory_.count, 1);
+    const uint64_t place = row_.add(&memory_.count, 1);
     if (place >= kListed) return;
     memory_.keys[place] = key;
     memory_.weights[place] = weight;
@@ -152,17 +218,17 @@ class Selection {
 
   /// The bin in which the weights from the top reach `need`, which loses those above; or -1.
   MORTAR_FN int find_bin(int bins, uint64_t& need) const {
-    row_.for_each_index(bins >> kCoarseBits, [&](int64_t group) {
+    row_.for_each_index(bins >> kGroupBits, [&](int64_t group) {
       uint64_t weight = 0;
-      for (int bin = 0; bin < 1 << kCoarseBits; ++bin)
-        weight += memory_.bins[(group << kCoarseBits) + bin];
+      for (int bin = 0; bin < 1 << kGroupBits; ++bin)
+        weight += memory_.bins[(group << kGroupBits) + bin];
       memory_.groups[group] = weight;
     });
     row_.synchronize();
-    int group = (bins >> kCoarseBits) - 1;
+    int group = (bins >> kGroupBits) - 1;
     for (; group >= 0 && memory_.groups[group] < need; --group) need -= memory_.groups[group];
     if (group < 0) return -1;
-    int bin = ((group + 1) << kCoarseBits) - 1;
+    int bin = ((group + 1) << kGroupBits) - 1;
     for (; memory_.bins[bin] < need; --bin) need -= memory_.bins[bin];
     return bin;
   }
