@@ -16,6 +16,7 @@ enum class Activation : int32_t {
   gelu,       ///< g · (1 + erf(g / √2)) / 2
   gelu_tanh,  ///< g · (1 + tanh(√(2/π) · (g + 0.044715 · g³))) / 2
   relu2,      ///< max(g, 0)²
+  sigmoid,    ///< 1 / (1 + exp(-g))
 };
 
 /// gpt-oss is {.limit = 7, .alpha = 1.702F, .up_bias = 1}.

@@ -242,7 +242,7 @@ mortar_status mortar_layer_norm_quantize(const mortar_view* x, const mortar_view
 // The operators of activation.hpp
 
 typedef int32_t mortar_activation;
-enum { MORTAR_SILU, MORTAR_GELU, MORTAR_GELU_TANH, MORTAR_RELU2 };
+enum { MORTAR_SILU, MORTAR_GELU, MORTAR_GELU_TANH, MORTAR_RELU2, MORTAR_SIGMOID };
 
 typedef struct mortar_gate_options {
   float limit;  ///< 0 means none.

@@ -110,7 +110,7 @@ add_quantizing(LAYER_NORM, "LayerNormQuantizePlan", unit="quantizing")
 
 # Gated activations
 
-ACTIVATION = Enum("Activation", ("silu", "gelu", "gelu_tanh", "relu2"))
+ACTIVATION = Enum("Activation", ("silu", "gelu", "gelu_tanh", "relu2", "sigmoid"))
 
 GATED_ACTIVATION = add(Operator(
     name="gated_activation", family="activation", fusion="gate", plans=("GatePlan",),

@@ -19,6 +19,7 @@ static_assert(same(MORTAR_SILU, Activation::silu));
 static_assert(same(MORTAR_GELU, Activation::gelu));
 static_assert(same(MORTAR_GELU_TANH, Activation::gelu_tanh));
 static_assert(same(MORTAR_RELU2, Activation::relu2));
+static_assert(same(MORTAR_SIGMOID, Activation::sigmoid));
 static_assert(same(MORTAR_NEOX, Pairing::neox));
 static_assert(same(MORTAR_INTERLEAVED, Pairing::interleaved));
 static_assert(same(MORTAR_SECTIONS_CHUNKED, SectionLayout::chunked));

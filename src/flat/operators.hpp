@@ -31,6 +31,7 @@ inline constexpr auto kActivationNames = std::to_array<Named<Activation>>({
     {"gelu", Activation::gelu},
     {"gelu_tanh", Activation::gelu_tanh},
     {"relu2", Activation::relu2},
+    {"sigmoid", Activation::sigmoid},
 });
 
 inline constexpr auto kPairingNames = std::to_array<Named<Pairing>>({

@@ -7,8 +7,7 @@ namespace mortar {
 namespace {
 
 Gate lower_formula(const Call& call, Activation activation, const GateOptions& options) {
-  call.expect(activation >= Activation::silu && activation <= Activation::relu2, "activation",
-              static_cast<int>(activation), "silu, gelu, gelu_tanh or relu2");
+  check_activation(call, activation);
   call.expect(options.limit > 0, "limit", options.limit, "a positive number");
   call.expect(
       std::isfinite(options.alpha) && (options.alpha == 1 || activation == Activation::silu),

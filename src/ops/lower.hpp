@@ -18,6 +18,11 @@ Rows lower_parameter(Call& call, const char* name, const View& parameter, int64_
 Norm lower_norm(Call& call, const char* weight_name, const View& weight, int64_t width, float eps,
                 float weight_offset);
 
+inline void check_activation(const Call& call, Activation activation) {
+  call.expect(activation >= Activation::silu && activation <= Activation::sigmoid, "activation",
+              static_cast<int>(activation), "silu, gelu, gelu_tanh, relu2 or sigmoid");
+}
+
 /// `heads` is how many scales there may be, if not one.
 GivenFloat lower_scale(Call& call, const char* name, const Scale& scale, int64_t heads = 1);
 

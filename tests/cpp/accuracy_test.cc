@@ -128,7 +128,7 @@ bool is_within_activation_bound(Activation activation, DType dtype, double g, do
   if (result == nearest) return true;
   const double error = std::abs(result - nearest);
   const bool within_a_unit = error <= unit_at(dtype, nearest);
-  if (g < (activation == Activation::silu ? -80 : -5)) return within_a_unit || error <= 1e-7;
+  if (g < (reference::is_logistic(activation) ? -80 : -5)) return within_a_unit || error <= 1e-7;
   if (std::abs(exact) < 0x1p-100) return result == 0 || within_a_unit;
   return dtype == DType::f16 && within_a_unit;
 }

@@ -29,24 +29,8 @@ Real plus_option(const Real& x, float option) { return option == 0 ? x : x + opt
 /// its argument by that argument's size, and only plain SiLU's argument is exact.
 double activation_error(Activation activation, double g, double alpha) {
   const double tail = std::max(-g, 0.0);
-  if (activation == Activation::silu) return (8 + (alpha == 1 ? 0 : 2 * alpha * tail)) * kRoundoff;
+  if (is_logistic(activation)) return (8 + (alpha == 1 ? 0 : 2 * alpha * tail)) * kRoundoff;
   return (16 + 4 * tail * tail) * kRoundoff;
-}
-
-Real activated(Activation activation, const Real& gate, double alpha) {
-  const double g = gate.low;
-  if (activation == Activation::relu2) return square(clamp(gate, 0, kInfinity));
-  if (gate.is_nan() || g == kInfinity) return gate;
-  if (g == -kInfinity) return Real::anything();
-  const double value = activation_of(activation, g, alpha);
-  const bool far_tail = activation == Activation::silu ? alpha * g < -80 : g < -5;
-  const double error = far_tail ? 1e-7 : std::abs(value) * activation_error(activation, g, alpha);
-  if (std::abs(value) < 0x1p-100 && !far_tail) {  // May be zero.
-    return {value, std::min(-0.0, value - error - 0x1p-149),
-            std::max(0.0, value + error + 0x1p-149)};
-  }
-  const double top = largest(DType::f32);
-  return {value, value - error, std::min(value + error, top)};
 }
 
 /// Which of the three position axes turns `pair`.
@@ -128,6 +112,8 @@ double activation_of(Activation activation, double g, double alpha) {
   switch (activation) {
     case Activation::silu:
       return g / (1 + std::exp(-alpha * g));
+    case Activation::sigmoid:
+      return 1 / (1 + std::exp(-g));
     case Activation::gelu:
       return g * std::erfc(-g / std::numbers::sqrt2) / 2;
     case Activation::gelu_tanh:
@@ -135,6 +121,23 @@ double activation_of(Activation activation, double g, double alpha) {
     default:
       return g < 0 ? 0 : g * g;
   }
+}
+
+Real activated(Activation activation, const Real& gate, double alpha) {
+  const double g = gate.low;
+  if (activation == Activation::relu2) return square(clamp(gate, 0, kInfinity));
+  if (activation == Activation::sigmoid && std::isinf(g)) return g > 0 ? 1 : 0;
+  if (gate.is_nan() || g == kInfinity) return gate;
+  if (g == -kInfinity) return Real::anything();
+  const double value = activation_of(activation, g, alpha);
+  const bool far_tail = is_logistic(activation) ? alpha * g < -80 : g < -5;
+  const double error = far_tail ? 1e-7 : std::abs(value) * activation_error(activation, g, alpha);
+  if (std::abs(value) < 0x1p-100 && !far_tail) {  // May be zero.
+    return {value, std::min(-0.0, value - error - 0x1p-149),
+            std::max(0.0, value + error + 0x1p-149)};
+  }
+  const double top = largest(DType::f32);
+  return {value, value - error, std::min(value + error, top)};
 }
 
 Reals gated(const Row& gate, const Row& up, Activation activation, const GateOptions& options) {

@@ -28,8 +28,13 @@ Reals read(const Row& row);
 Reals rms_normalized(Reals h, const View& weight, float eps, float weight_offset, Narrowing narrow);
 Reals layer_normalized(Reals h, const View& weight, const View& bias, float eps);
 
+inline bool is_logistic(Activation activation) {
+  return activation == Activation::silu || activation == Activation::sigmoid;
+}
+
 /// act(g) in f64, in forms that do not cancel.
 double activation_of(Activation activation, double g, double alpha = 1);
+Real activated(Activation activation, const Real& gate, double alpha = 1);
 Reals gated(const Row& gate, const Row& up, Activation activation, const GateOptions& options);
 
 /// One token's cosine and sine for each of the rope's `dim` elements.

@@ -73,6 +73,8 @@ def layer_norm(
 def activate(gate: Tensor, activation: str) -> Tensor:
     if activation == "silu":
         return functional.silu(gate)
+    if activation == "sigmoid":
+        return torch.sigmoid(gate)
     if activation == "relu2":
         return functional.relu(gate).square_()
     return functional.gelu(gate, approximate={"gelu": "none", "gelu_tanh": "tanh"}[activation])

@@ -24,7 +24,7 @@ def gated_activation(
         gate, up: One shape of rank 1 to 4, each in f32, f16 or bf16. They may be the halves of a
             row, two tensors, or interleaved columns.
         activation: "silu" is g / (1 + exp(−alpha · g)), "gelu" uses erf, "gelu_tanh" is its tanh
-            form, and "relu2" is max(g, 0)².
+            form, "relu2" is max(g, 0)², and "sigmoid" is 1 / (1 + exp(−g)).
         limit: Caps the gate from above, and clamps `up` on both sides before `up_bias` is added.
         counts: For [experts, rows, width] inputs, each expert's valid rows, as int32 or int64.
             Later rows of the output are not written.

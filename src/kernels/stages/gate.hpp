@@ -39,6 +39,7 @@ MORTAR_FN V activate(const Gate& gate, V g) {
     auto tail = normal_tail(left);
     return fma(left * tail.power, tail.mantissa, select(g < 0.0F, -0.0F, g));
   }
+  if (gate.activation == Activation::sigmoid) return sigmoid(g);
   return select(g < 0.0F, 0.0F, g * g);
 }
 

@@ -111,6 +111,13 @@ MORTAR_FN double precise_log(double x) {
   return first_lane(exponent) * kLn2 + first_lane(log_of_one_plus(excess)) + (x / rounded - 1);
 }
 
+template <class V>
+MORTAR_FN V sigmoid(V x) {
+  auto e = exp_of_minus(x);
+  return select(x == x, 1.0F / fma(e.mantissa, e.power, 1.0F),
+                x);  // NOLINT(misc-redundant-expression)
+}
+
 /// The standard normal distribution function, (1 + erf(x / √2)) / 2, for x from -16 to 0.
 template <class V>
 MORTAR_FN Exponential<V> normal_tail(V x) {
