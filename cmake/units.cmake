@@ -6,6 +6,7 @@ set(MORTAR_UNITS
   "norm RmsNormPlan LayerNormPlan"
   "norm RmsNormQuantizePlan LayerNormQuantizePlan"
   "gate GatePlan GateQuantizePlan"
+  "gated_norm GatedNormPlan GatedNormQuantizePlan"
   "qk RopePlan"
   "qk QkPlan"
   "caches KvWritePlan GatherPlan FlashMlaGatherPlan IndexerWritePlan IndexerGatherPlan"

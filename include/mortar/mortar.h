@@ -263,6 +263,29 @@ mortar_status mortar_gated_activation_quantize(const mortar_view* gate, const mo
                                                const mortar_gate_options* options,
                                                const mortar_context* context);
 
+// The operators of norm.hpp
+
+typedef int32_t mortar_gate_order;
+enum { MORTAR_NORM_FIRST = 1, MORTAR_GATE_FIRST };
+
+typedef struct mortar_gated_norm_options {
+  mortar_activation activation;
+  float weight_offset;
+  mortar_rounding rounding;
+} mortar_gated_norm_options;
+
+mortar_status mortar_rms_norm_gated(const mortar_view* x, const mortar_view* gate,
+                                    const mortar_view* weight, float eps, mortar_gate_order order,
+                                    const mortar_view* out,
+                                    const mortar_gated_norm_options* options,
+                                    const mortar_context* context);
+
+mortar_status mortar_rms_norm_gated_quantize(const mortar_view* x, const mortar_view* gate,
+                                             const mortar_view* weight, float eps,
+                                             mortar_gate_order order, const mortar_quantized* out,
+                                             const mortar_gated_norm_options* options,
+                                             const mortar_context* context);
+
 // The operators of rope.hpp
 
 /// Zero is refused, because the wrong pairing fails silently.

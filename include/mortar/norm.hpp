@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <limits>
 
+#include "mortar/activation.hpp"
 #include "mortar/export.hpp"
 #include "mortar/quantize.hpp"
 #include "mortar/rounding.hpp"
@@ -60,5 +62,32 @@ MORTAR_EXPORT void rms_norm_quantize(const View& x, const View& weight, const Mu
 MORTAR_EXPORT void layer_norm_quantize(const View& x, const View& weight, const View& bias,
                                        const MutableQuantized& out, const LayerNormOptions& options,
                                        const Context& context = {});
+
+/// There is no default, because the wrong one fails silently.
+enum class GateOrder : int32_t {
+  norm_first = 1,  ///< rms_norm(x) · act(gate), as Qwen3.5 and Kimi.
+  gate_first,      ///< rms_norm(x · act(gate)), as Mamba2.
+};
+
+struct GatedNormOptions {
+  float eps = kRequired;
+  Activation activation = Activation::silu;
+  float weight_offset = 0;
+  Rounding rounding = Rounding::staged;
+};
+
+/// rms_norm and a gate, which has x's shape and type, in one pass. `out` may be either input.
+///
+/// `weight` is [width], or [H, width] for an x of [..., H, width]. Only the result is rounded,
+/// unless Rounding::norm is set: then the norm is R(R(h · r) · weight), as in Transformers.
+MORTAR_EXPORT void rms_norm_gated(const View& x, const View& gate, const View& weight,
+                                  GateOrder order, const MutableView& out,
+                                  const GatedNormOptions& options, const Context& context = {});
+
+/// rms_norm_gated, then quantize, in one pass.
+MORTAR_EXPORT void rms_norm_gated_quantize(const View& x, const View& gate, const View& weight,
+                                           GateOrder order, const MutableQuantized& out,
+                                           const GatedNormOptions& options,
+                                           const Context& context = {});
 
 }  // namespace mortar

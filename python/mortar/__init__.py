@@ -21,7 +21,14 @@ from mortar.ops.deepseek import (
     write_indexer_cache,
 )
 from mortar.ops.kv_cache import gather_kv_cache, qk_norm_rope_cache, write_kv_cache
-from mortar.ops.norm import layer_norm, layer_norm_quantize, rms_norm, rms_norm_quantize
+from mortar.ops.norm import (
+    layer_norm,
+    layer_norm_quantize,
+    rms_norm,
+    rms_norm_gated,
+    rms_norm_gated_quantize,
+    rms_norm_quantize,
+)
 from mortar.ops.quantize import dequantize, quantize
 from mortar.ops.rope import apply_rope, qk_norm_rope
 from mortar.ops.sampling import filter_logits, log_softmax, logprobs, sample, softmax
@@ -64,6 +71,8 @@ __all__ = [
     "qk_norm_rope_cache",
     "quantize",
     "rms_norm",
+    "rms_norm_gated",
+    "rms_norm_gated_quantize",
     "rms_norm_quantize",
     "sample",
     "softmax",

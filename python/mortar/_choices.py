@@ -6,5 +6,6 @@ from typing import Literal
 Format = Literal["e4m3", "e4m3fnuz", "e5m2", "int8", "mxfp8", "mxfp4", "nvfp4"]
 ScaleLayout = Literal["plain", "column_major", "swizzled", "packed"]
 Activation = Literal["silu", "gelu", "gelu_tanh", "relu2", "sigmoid"]
+GateOrder = Literal["norm_first", "gate_first"]
 Pairing = Literal["neox", "interleaved"]
 SectionLayout = Literal["chunked", "interleaved"]

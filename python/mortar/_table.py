@@ -132,6 +132,22 @@ GATED_ACTIVATION = add(Operator(
 ))
 add_quantizing(GATED_ACTIVATION, "GateQuantizePlan")
 
+# Gated norms
+
+RMS_NORM_GATED = add(Operator(
+    name="rms_norm_gated", family="norm", fusion="gated_norm", plans=("GatedNormPlan",),
+    rounding=NORM, sizes={"D": 128},
+    inputs=(
+        X, like(X, "gate"), weight("weight", "H? D"),
+        Choice("order", Enum("GateOrder", ("norm_first", "gate_first"), first=1)),
+    ),
+    options=options(
+        "GatedNormOptions", EPS, Choice("activation", ACTIVATION, "silu"), WEIGHT_OFFSET, ROUNDING
+    ),
+    outputs=(output_like(X, may_alias=("x", "gate")),),
+))
+add_quantizing(RMS_NORM_GATED, "GatedNormQuantizePlan")
+
 # RoPE
 
 Q = Tensor("q", "S? N Hq D")

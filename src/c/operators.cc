@@ -20,6 +20,8 @@ static_assert(same(MORTAR_GELU, Activation::gelu));
 static_assert(same(MORTAR_GELU_TANH, Activation::gelu_tanh));
 static_assert(same(MORTAR_RELU2, Activation::relu2));
 static_assert(same(MORTAR_SIGMOID, Activation::sigmoid));
+static_assert(same(MORTAR_NORM_FIRST, GateOrder::norm_first));
+static_assert(same(MORTAR_GATE_FIRST, GateOrder::gate_first));
 static_assert(same(MORTAR_NEOX, Pairing::neox));
 static_assert(same(MORTAR_INTERLEAVED, Pairing::interleaved));
 static_assert(same(MORTAR_SECTIONS_CHUNKED, SectionLayout::chunked));
@@ -58,6 +60,13 @@ static GateOptions to_cpp(const mortar_gate_options& from) {
           .alpha = unless_zero(from.alpha, GateOptions().alpha),
           .up_bias = from.up_bias,
           .counts = to_cpp(from.counts),
+          .rounding = to_rounding(from.rounding)};
+}
+
+static GatedNormOptions to_cpp(const mortar_gated_norm_options& from, float eps) {
+  return {.eps = eps,
+          .activation = static_cast<mortar::Activation>(from.activation),
+          .weight_offset = from.weight_offset,
           .rounding = to_rounding(from.rounding)};
 }
 
@@ -235,6 +244,31 @@ mortar_status mortar_gated_activation_quantize(const mortar_view* gate, const mo
     mortar::gated_activation_quantize(
         to_cpp(or_zeroed(gate)), to_cpp(or_zeroed(up)), static_cast<mortar::Activation>(activation),
         to_cpp(or_zeroed(out)), to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_rms_norm_gated(const mortar_view* x, const mortar_view* gate,
+                                    const mortar_view* weight, float eps, mortar_gate_order order,
+                                    const mortar_view* out,
+                                    const mortar_gated_norm_options* options,
+                                    const mortar_context* context) {
+  return status_of([&] {
+    mortar::rms_norm_gated(to_cpp(or_zeroed(x)), to_cpp(or_zeroed(gate)), to_cpp(or_zeroed(weight)),
+                           static_cast<mortar::GateOrder>(order), to_cpp(or_zeroed(out)),
+                           to_cpp(or_zeroed(options), eps), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_rms_norm_gated_quantize(const mortar_view* x, const mortar_view* gate,
+                                             const mortar_view* weight, float eps,
+                                             mortar_gate_order order, const mortar_quantized* out,
+                                             const mortar_gated_norm_options* options,
+                                             const mortar_context* context) {
+  return status_of([&] {
+    mortar::rms_norm_gated_quantize(to_cpp(or_zeroed(x)), to_cpp(or_zeroed(gate)),
+                                    to_cpp(or_zeroed(weight)),
+                                    static_cast<mortar::GateOrder>(order), to_cpp(or_zeroed(out)),
+                                    to_cpp(or_zeroed(options), eps), to_cpp(or_zeroed(context)));
   });
 }
 

@@ -34,6 +34,11 @@ inline constexpr auto kActivationNames = std::to_array<Named<Activation>>({
     {"sigmoid", Activation::sigmoid},
 });
 
+inline constexpr auto kGateOrderNames = std::to_array<Named<GateOrder>>({
+    {"norm_first", GateOrder::norm_first},
+    {"gate_first", GateOrder::gate_first},
+});
+
 inline constexpr auto kPairingNames = std::to_array<Named<Pairing>>({
     {"neox", Pairing::neox},
     {"interleaved", Pairing::interleaved},
@@ -194,6 +199,46 @@ void call_gated_activation_quantize(Source& from) {
       .scales = from.optional_output("scales"),
       .scale = number_or_tensor<Scale>(from, "scale", "scale_value")};
   from.run(gate, work, gate, up, activation, out, options);
+}
+
+template <class Source>
+void call_rms_norm_gated(Source& from) {
+  const auto work = [](auto&... all) { rms_norm_gated(all...); };
+  const View x = from.input("x");
+  const View gate = from.input("gate");
+  const View weight = from.optional_input("weight");
+  const GateOrder order = from.choice("order", kGateOrderNames);
+  const GatedNormOptions options = {.eps = from.number("eps"),
+                                    .activation = from.choice("activation", kActivationNames),
+                                    .weight_offset = from.number("weight_offset"),
+                                    .rounding = static_cast<Rounding>(from.bit_set("rounding"))};
+  const MutableView out = from.output("out");
+  from.run(x, work, x, gate, weight, order, out, options);
+}
+
+template <class Source>
+void call_rms_norm_gated_quantize(Source& from) {
+  const auto work = [](auto&... all) { rms_norm_gated_quantize(all...); };
+  const View x = from.input("x");
+  const View gate = from.input("gate");
+  const View weight = from.optional_input("weight");
+  const GateOrder order = from.choice("order", kGateOrderNames);
+  const GatedNormOptions options = {.eps = from.number("eps"),
+                                    .activation = from.choice("activation", kActivationNames),
+                                    .weight_offset = from.number("weight_offset"),
+                                    .rounding = static_cast<Rounding>(from.bit_set("rounding"))};
+  const MutableQuantized out = {
+      .quant = {.format = from.choice("format", kFormatNames),
+                .group = from.integer("group"),
+                .pow2 = from.flag("pow2"),
+                .amax_floor = from.number("amax_floor"),
+                .max_code = from.optional_number("max_code").value_or(Quant().max_code),
+                .ocp = from.flag("ocp"),
+                .scale_layout = from.choice("scale_layout", kScaleLayoutNames)},
+      .codes = from.output("codes"),
+      .scales = from.optional_output("scales"),
+      .scale = number_or_tensor<Scale>(from, "scale", "scale_value")};
+  from.run(x, work, x, gate, weight, order, out, options);
 }
 
 template <class Source>
@@ -489,6 +534,8 @@ inline constexpr auto kBindings = std::to_array<Binding<Source>>({
     {"layer_norm_quantize", call_layer_norm_quantize<Source>},
     {"gated_activation", call_gated_activation<Source>},
     {"gated_activation_quantize", call_gated_activation_quantize<Source>},
+    {"rms_norm_gated", call_rms_norm_gated<Source>},
+    {"rms_norm_gated_quantize", call_rms_norm_gated_quantize<Source>},
     {"apply_rope", call_apply_rope<Source>},
     {"qk_norm_rope", call_qk_norm_rope<Source>},
     {"write_kv_cache", call_write_kv_cache<Source>},

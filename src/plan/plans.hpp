@@ -68,6 +68,20 @@ struct GatePlanTo : Plan {
 using GatePlan = GatePlanTo<Rows>;
 using GateQuantizePlan = GatePlanTo<QuantizedRows>;
 
+template <class Output>
+struct GatedNormPlanTo : Plan {
+  Rows x;
+  Rows gate;
+  Activation activation = Activation::silu;
+  GateOrder order = GateOrder::norm_first;
+  Norm norm;
+  Rows head_weights;  ///< In place of the norm's.
+  Output out;
+};
+
+using GatedNormPlan = GatedNormPlanTo<Rows>;
+using GatedNormQuantizePlan = GatedNormPlanTo<QuantizedRows>;
+
 struct QuantizePlan : Plan {
   Rows x;
   QuantizedRows out;

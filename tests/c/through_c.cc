@@ -141,6 +141,43 @@ mortar_status call_through_c(const Invocation& call, const mortar_context* conte
           .rounding = c_rounding(call.get<Rounding>("rounding"))};
       return mortar_gated_activation_quantize(&gate, &up, activation, &out, &options, context);
     }
+    case Op::rms_norm_gated: {
+      const mortar_view x = c_view(call.find("x"));
+      const mortar_view gate = c_view(call.find("gate"));
+      const mortar_view weight = c_view(call.find("weight"));
+      const float eps = call.get<float>("eps");
+      const mortar_gate_order order = call.get<mortar_gate_order>("order");
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_gated_norm_options options = {
+          .activation = call.get<mortar_activation>("activation"),
+          .weight_offset = call.get<float>("weight_offset"),
+          .rounding = c_rounding(call.get<Rounding>("rounding"))};
+      return mortar_rms_norm_gated(&x, &gate, &weight, eps, order, &out, &options, context);
+    }
+    case Op::rms_norm_gated_quantize: {
+      const mortar_view x = c_view(call.find("x"));
+      const mortar_view gate = c_view(call.find("gate"));
+      const mortar_view weight = c_view(call.find("weight"));
+      const float eps = call.get<float>("eps");
+      const mortar_gate_order order = call.get<mortar_gate_order>("order");
+      const mortar_quantized out = {
+          .quant = {.format = call.get<mortar_format>("format"),
+                    .group = call.get<int64_t>("group"),
+                    .pow2 = call.get<bool>("pow2"),
+                    .amax_floor = zero_if_default<float>(call.get<float>("amax_floor"), 1e-10),
+                    .max_code = call.get<float>("max_code"),
+                    .ocp = call.get<bool>("ocp"),
+                    .scale_layout = call.get<mortar_scale_layout>("scale_layout")},
+          .codes = c_view(call.find("codes")),
+          .scales = c_view(call.find("scales")),
+          .scale = c_number_or_view<mortar_scale>(call, "scale")};
+      const mortar_gated_norm_options options = {
+          .activation = call.get<mortar_activation>("activation"),
+          .weight_offset = call.get<float>("weight_offset"),
+          .rounding = c_rounding(call.get<Rounding>("rounding"))};
+      return mortar_rms_norm_gated_quantize(&x, &gate, &weight, eps, order, &out, &options,
+                                            context);
+    }
     case Op::apply_rope: {
       const mortar_view q = c_view(call.find("q"));
       const mortar_view k = c_view(call.find("k"));

@@ -27,6 +27,11 @@ void gated_activation(const View& gate, const View& up, Activation activation,
 void gated_activation_quantize(const View& gate, const View& up, Activation activation,
                                const MutableQuantized& out, const GateOptions& options,
                                Expected& expected);
+void rms_norm_gated(const View& x, const View& gate, const View& weight, GateOrder order,
+                    const MutableView& out, const GatedNormOptions& options, Expected& expected);
+void rms_norm_gated_quantize(const View& x, const View& gate, const View& weight, GateOrder order,
+                             const MutableQuantized& out, const GatedNormOptions& options,
+                             Expected& expected);
 void apply_rope(const View& q, const View& k, const Rope& rope, const View& positions,
                 const MutableView& q_out, const MutableView& k_out, const RopeOptions& options,
                 Expected& expected);

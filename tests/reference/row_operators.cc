@@ -50,6 +50,26 @@ Source gated_rows(const View& gate, const View& up, Activation activation,
   };
 }
 
+Source gated_norm_rows(const View& x, const View& gate, const View& weight, GateOrder order,
+                       const GatedNormOptions& options) {
+  return [&, order](int64_t row) {
+    const Narrowing narrow{x.dtype, options.rounding};
+    const auto gated_by_row = [&](Reals y) {
+      const Row g = row_of(gate, row);
+      for (int64_t i = 0; i < g.width; ++i) y[i] = y[i] * activated(options.activation, g[i]);
+      return y;
+    };
+    const auto normalized = [&](const Reals& h) {
+      const View own = weight.rank == 2 ? weight.select(0, row % weight.size(0)) : weight;
+      return narrow.at(Rounding::norm,
+                       rms_normalized(h, own, options.eps, options.weight_offset, narrow));
+    };
+    const Reals values = read(row_of(x, row));
+    return order == GateOrder::norm_first ? gated_by_row(normalized(values))
+                                          : normalized(gated_by_row(values));
+  };
+}
+
 void expect_rows(const Source& source, const View& out, Expected& expected) {
   for (int64_t row = 0; row < row_count(out); ++row) {
     if (const auto values = source(row)) expected.expect(row_of(out, row), *values);
@@ -147,6 +167,18 @@ void layer_norm(const View& x, const View& weight, const View& bias, const Mutab
 void gated_activation(const View& gate, const View& up, Activation activation,
                       const MutableView& out, const GateOptions& options, Expected& expected) {
   expect_rows(gated_rows(gate, up, activation, options), out, expected);
+}
+
+void rms_norm_gated(const View& x, const View& gate, const View& weight, GateOrder order,
+                    const MutableView& out, const GatedNormOptions& options, Expected& expected) {
+  expect_rows(gated_norm_rows(x, gate, weight, order, options), out, expected);
+}
+
+void rms_norm_gated_quantize(const View& x, const View& gate, const View& weight, GateOrder order,
+                             const MutableQuantized& out, const GatedNormOptions& options,
+                             Expected& expected) {
+  expect_quantized(gated_norm_rows(x, gate, weight, order, options), {x.dtype, options.rounding},
+                   out, expected);
 }
 
 void quantize(const View& x, const MutableQuantized& out, Expected& expected) {

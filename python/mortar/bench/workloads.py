@@ -100,6 +100,7 @@ _ALL = (
              weights=_F32, quant=_FP8, **_ROWS),
     Workload("swiglu_fp8", "SwiGLU + FP8, {intermediate}", "gated_activation_quantize",
              quant=_FP8, **_MLP),
+    Workload("gated_norm", "Gated RMSNorm, {hidden}", "rms_norm_gated", **_ROWS),
     Workload("rope_interleaved", "Interleaved RoPE, {qk}", "apply_rope", pairing="interleaved"),
     Workload("rope_multimodal", "Multimodal RoPE, {qk}", "apply_rope", multimodal=(3 / 8, 3 / 8)),
     Workload("qk_norm_rope", "Q/K norm + RoPE, {qk}", "qk_norm_rope"),

@@ -84,6 +84,22 @@ def gated_activation(gate: Tensor, up: Tensor, activation: str) -> Tensor:
     return activate(gate, activation).mul_(up)
 
 
+def rms_norm_gated(
+    x: Tensor,
+    gate: Tensor,
+    weight: Tensor | None = None,
+    *,
+    eps: float,
+    order: str,
+    activation: str = "silu",
+) -> Tensor:
+    h, act = x.float(), activate(gate.float(), activation)
+    y = functional.rms_norm(h * act if order == "gate_first" else h, x.shape[-1:], None, eps)
+    if weight is not None:
+        y = y.mul_(weight)
+    return (y if order == "gate_first" else y.mul_(act)).to(x.dtype)
+
+
 def _angles(table: Tensor, rope: Any, positions: Tensor | None) -> Tensor:
     if positions is None:
         return table
@@ -230,6 +246,7 @@ def _then_quantize(operator: Callable[..., Tensor]) -> Callable[..., Pair]:
 
 rms_norm_quantize = _then_quantize(rms_norm)
 layer_norm_quantize = _then_quantize(layer_norm)
+rms_norm_gated_quantize = _then_quantize(rms_norm_gated)
 gated_activation_quantize = _then_quantize(gated_activation)
 
 
