@@ -122,6 +122,7 @@ struct ShuffledPool {
 
 void a_thread_for_each(int64_t tasks, TaskRange run, void* closure, void* /*pool*/) {
   std::vector<std::jthread> threads;
+  threads.reserve(tasks);
   for (int64_t task = 0; task < tasks; ++task) threads.emplace_back(run, task, task + 1, closure);
 }
 

@@ -224,7 +224,7 @@ TEST(SamplingErrors, AnIdPastTheVocabularyIsReported) {
   }
 }
 
-void expect_refused(Op op, std::string_view name, const std::function<void(Case&)>& spoil) {
+void expect_refused_after(Op op, std::string_view name, const std::function<void(Case&)>& spoil) {
   Case test(complete(op));
   spoil(test);
   EXPECT_TRUE(is_refused(test, name));
@@ -233,17 +233,17 @@ void expect_refused(Op op, std::string_view name, const std::function<void(Case&
 TEST(SamplingErrors, ShapesAreRefusedByName) {
   for (const Op op : operators_taking("mask")) {
     for (const char* name : {"mask", "prompt_ids", "output_ids", "output_counts", "bias"}) {
-      expect_refused(op, name, [&](Case& c) { c[name] = c[name].slice(0, 0, 2); });
+      expect_refused_after(op, name, [&](Case& c) { c[name] = c[name].slice(0, 0, 2); });
     }
-    expect_refused(op, "mask", [](Case& c) { c["mask"] = c["mask"].select(1, 0); });
-    expect_refused(op, "mask", [](Case& c) { give(c, "mask", DType::i64, {3, 4}, {1}); });
-    expect_refused(op, "top_p", [](Case& c) { give(c, "top_p", DType::f32, {2}, {1}); });
+    expect_refused_after(op, "mask", [](Case& c) { c["mask"] = c["mask"].select(1, 0); });
+    expect_refused_after(op, "mask", [](Case& c) { give(c, "mask", DType::i64, {3, 4}, {1}); });
+    expect_refused_after(op, "top_p", [](Case& c) { give(c, "top_p", DType::f32, {2}, {1}); });
   }
   for (const Op op : kOnLogits) {
-    expect_refused(op, "logits", [](Case& c) { c["logits"] = c["logits"].select(0, 0); });
-    expect_refused(op, "logits", [](Case& c) { c["logits"] = c["logits"].slice(1, 0, 0); });
-    expect_refused(op, "logits", [](Case& c) { c["logits"].shape[1] = kMaxVocabulary + 1; });
-    expect_refused(op, "temperature", [](Case& c) {
+    expect_refused_after(op, "logits", [](Case& c) { c["logits"] = c["logits"].select(0, 0); });
+    expect_refused_after(op, "logits", [](Case& c) { c["logits"] = c["logits"].slice(1, 0, 0); });
+    expect_refused_after(op, "logits", [](Case& c) { c["logits"].shape[1] = kMaxVocabulary + 1; });
+    expect_refused_after(op, "temperature", [](Case& c) {
       give(c, "temperature", DType::f32, {3}, {1});
       c.numbers["temperature"] = 1;
     });
@@ -253,7 +253,7 @@ TEST(SamplingErrors, ShapesAreRefusedByName) {
     Case test(on_logits(Op::logprobs, 1, width, {{"top", top}}));
     EXPECT_TRUE(is_refused(test, "top_ids"));
   }
-  expect_refused(Op::logprobs, "ids", [](Case& c) { c.arguments.erase("ids"); });
+  expect_refused_after(Op::logprobs, "ids", [](Case& c) { c.arguments.erase("ids"); });
 }
 
 TEST(SamplingErrors, APenaltyNeedsItsHistory) {
@@ -284,7 +284,7 @@ TEST(SamplingErrors, OnlyAGreedyCallMayLackSeedsAndPositions) {
 TEST(OnGpu, AWorkspaceMustBeThereAndWhole) {
   if (!test_device().is_gpu()) GTEST_SKIP() << "needs a GPU back end";
   for (const Op op : kOnLogits) {
-    const auto refused = std::bind_front(expect_refused, op, "workspace");
+    const auto refused = std::bind_front(expect_refused_after, op, "workspace");
     refused([](Case& c) { c.arguments.erase("workspace"); });
     refused([](Case& c) { c["workspace"].shape[0] -= 16; });
     refused([](Case& c) {

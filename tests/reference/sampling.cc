@@ -9,8 +9,6 @@
 namespace mortar::reference {
 namespace {
 
-using Token = SortedLogits::Token;
-
 /// The f32 numbers within 2e-6 of `value`, or 2 ulp where that is more; and `slack` further.
 Real near(double value, double slack) {
   if (std::isinf(value)) return value;
@@ -96,7 +94,7 @@ Reals winners(const SortedLogits& sorted, int64_t seed, int64_t position) {
   if (sorted.tokens.empty()) return {-1};
   const auto [surely, by_formula, at_most] = sorted.kept();
   std::vector<double> scores;
-  for (const Token& token : std::span(sorted.tokens).first(at_most)) {
+  for (const auto& token : std::span(sorted.tokens).first(at_most)) {
     const double noise = gumbel_noise(token_hash(seed, position, token.id));
     scores.push_back(sorted.log_weight(token) + (sorted.temperature > 0 ? noise : 0));
   }
@@ -149,7 +147,7 @@ void logprobs(const View& logits, const View& ids, const LogprobsOutputs& out,
     };
     const Normalized sorted(logits, row, options);
     const auto chosen =
-        std::ranges::find(sorted.tokens, ids ? integer_at(ids, row) : -1, &Token::id);
+        std::ranges::find(sorted.tokens, ids ? integer_at(ids, row) : -1, &SortedLogits::Token::id);
     const bool found = chosen != sorted.tokens.end();
     expect(out.chosen, found ? sorted.at(chosen - sorted.tokens.begin()) : Reals{kNan});
     expect(out.ranks, {found ? sorted.rank_at(chosen - sorted.tokens.begin()) : -1});
