@@ -270,6 +270,16 @@ def test_check_tells_a_sum_in_f32_from_a_wrong_order_of_ties():
     assert all("top_k" in name for name in failed)
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_check_passes_pytorchs_softmax(name):
+    def kernel(logits):
+        require(not logits.isposinf().any())
+        return getattr(logit_formulas, name)(logits)
+
+    report = assert_kernel(name, kernel, dtypes=["f32"], isolate=False)
+    assert "passed" in {case.status for case in report.cases if "vocabulary" in case.name}
+
+
 def test_check_fails_other_noise():
     def kernel(logits, *, seeds, positions):
         return mortar.sample(logits, seeds=seeds, positions=positions + 1)

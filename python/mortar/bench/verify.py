@@ -23,8 +23,8 @@ from mortar.calls.arguments import CACHES, without
 # four units in the last place, and half a unit for 8- and 4-bit codes.
 _TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 _CODE_TOLERANCE = 2**-4
-# Of probabilities, where a sum in another order may keep a token more.
-_FILTER_TOLERANCE = 2**-10
+# PyTorch's f32 sum over a vocabulary drops small terms, and may so keep a token more.
+_LOGITS_TOLERANCE = 2**-10
 _SAMPLED_TOKENS = 96
 
 
@@ -56,7 +56,9 @@ def _decoded(call: OperatorCall, parts: list[Tensor]) -> tuple[Tensor, float]:
     coded = parts[0].element_size() == 1
     tolerance = _CODE_TOLERANCE if coded else _TOLERANCES.get(parts[0].dtype, 0)
     if call.operator == "filter_logits":
-        parts, tolerance = [parts[0].softmax(-1)], _FILTER_TOLERANCE
+        parts = [parts[0].softmax(-1)]
+    if "logits" in call.arguments and parts[0].is_floating_point():
+        tolerance = _LOGITS_TOLERANCE
     if coded and "quant" in call.named:
         parts = [formulas.dequantize(parts[0], parts[1], call.named["quant"], dtype=torch.float32)]
     elif coded and len(parts) == 2:

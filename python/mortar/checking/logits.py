@@ -14,8 +14,10 @@ from mortar.calls.logit_formulas import noise
 
 # A few roundings in f32, as a share of the row's largest magnitude.
 _VALUE_NOISE = 2.0**-20
-# Of a sum of exponentials in any order, as a share of it, and so of its logarithm.
-_SUM_NOISE = 2.0**-16
+# Of a sum of exponentials, as a share of it. A running f32 sum drops small terms in long rows.
+_SUM_NOISE, _NOISE_OF_A_TERM = 2.0**-16, 2.0**-30
+# Of the two logarithms in a token's noise.
+_DRAW_NOISE = 2.0**-16
 _SMALLEST_NORMAL = 2.0**-126
 _FILTERS = ("top_k", "top_p", "min_p")
 
@@ -35,6 +37,7 @@ class LogitLimits:
         unfiltered = {"temperature": temperature.where(self._draws, 1)[:, 0]}
         self._x = mortar.filter_logits(**without(self._options, *_FILTERS) | unfiltered)
         self._blur = _VALUE_NOISE * _largest_magnitude(self._x)
+        self._sum_noise = _SUM_NOISE + _NOISE_OF_A_TERM * self._x.shape[1]
 
     def _column(self, name: str, ordinary: Any) -> Tensor:
         rows = len(self._arguments["logits"])
@@ -48,11 +51,11 @@ class LogitLimits:
     @functools.cached_property
     def _survivors(self) -> tuple[Tensor, Tensor]:
         """The tokens that every sound kernel keeps, and those that any may."""
-        slack = _SUM_NOISE + self._blur[:, 0].clamp(max=1)
+        slack = self._sum_noise + self._blur[:, 0].clamp(max=1)
         top_p, min_p = (self._column(*pair)[:, 0] for pair in (("top_p", 1.0), ("min_p", 0.0)))
 
         def kept(sign: int) -> tuple[Tensor, Tensor]:
-            moved = (top_p + sign * _SUM_NOISE * (top_p < 1)).clamp(_SMALLEST_NORMAL, 1)
+            moved = (top_p + sign * self._sum_noise * (top_p < 1)).clamp(_SMALLEST_NORMAL, 1)
             shares = {"top_p": moved, "min_p": (min_p * (-sign * slack).exp()).clamp(max=1)}
             is_kept = mortar.filter_logits(**self._options | shares) > -torch.inf
             last = self._x.where(is_kept, torch.inf).amin(-1, keepdim=True)
@@ -68,7 +71,7 @@ class LogitLimits:
             seeds, positions = (self._column(name, 0)[:, 0] for name in ("seeds", "positions"))
             keys += self._draws * noise(seeds, positions, torch.arange(width), keys.dtype)
         to_beat = keys.where(certain, -torch.inf).amax(-1, keepdim=True)
-        winners = possible & (keys >= to_beat - self._blur - _SUM_NOISE * self._draws)
+        winners = possible & (keys >= to_beat - self._blur - _DRAW_NOISE * self._draws)
         return self._of_tokens(winners.float(), tokens) == 1
 
     def _of_tokens(self, values: Tensor, tokens: Tensor) -> Tensor:
@@ -86,7 +89,7 @@ class LogitLimits:
             is_dropped = (got == -torch.inf) & ~certain & ~expected.isnan()
             return is_dropped | (possible & ((got - x).abs() <= blur))
         if self._operator == "softmax":
-            return error <= expected * torch.expm1(_SUM_NOISE + blur) + _SMALLEST_NORMAL
+            return error <= expected * torch.expm1(self._sum_noise + blur) + _SMALLEST_NORMAL
         if name == "ranks":
             own = self._of_tokens(x, self._arguments["ids"][:, None])
             above, about = ((x > own + blur).sum(-1), (x >= own - blur).sum(-1))
@@ -95,4 +98,4 @@ class LogitLimits:
             own, other = self._of_tokens(x, expected), self._of_tokens(x, got)
             is_once = (got[:, None] == got[..., None]).sum(-1) == 1
             return self._is_blurred(own) & ((own - other).abs() <= blur) & is_once
-        return error <= _SUM_NOISE + blur
+        return error <= self._sum_noise + blur

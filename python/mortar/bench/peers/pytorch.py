@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -99,6 +100,7 @@ class _Generated:
     def _note_module(self, graph: Any, inputs: list[Any]) -> Any:
         call, kept = graph.current_callable, tuple(inputs)
         self.module = Step(lambda: call([*kept]))  # It empties the list that it is given.
+        self.library_calls = re.findall(r"(?m)^ +\w+ = torch\.ops\.(aten\.\w+)", graph.source_code)
         self._buffers = call(inputs)
         return self._buffers
 
@@ -149,6 +151,8 @@ class Inductor:
         for generated in self._variants():
             if not generated.kernels:
                 raise Unsupported("torch.compile generated no kernel")
+            for name in generated.library_calls:  # A replay would reuse its result for nothing.
+                raise Unsupported(f"torch.compile leaves {name} to PyTorch")
             for output in generated.outputs:  # So that the check sees what the replay writes.
                 for tensor in tensors_in(output):
                     poison(tensor, ...)
