@@ -123,12 +123,22 @@ void copy_widest(Method method, const Streams& streams, int64_t begin, int64_t e
 #endif
 }
 
+/// Merging more streams than this is slower than one scan, which a source with no zero byte gets.
+constexpr int64_t kMostStreams = 64;
+
 /// One of `shares` equal parts of the whole copy.
 void copy_share(Method method, const char* from, int64_t read, char* to, int64_t written,
                 int64_t share, int64_t shares) {
   const auto edge = [&](int64_t length, int64_t n) { return length / kLine * n / shares * kLine; };
   const int64_t longer = std::max(read, written);
   const int64_t shorter = std::min(read, written);
+  if (read > kMostStreams * written) {
+    const int64_t begin = edge(read, share);
+    const void* zero = std::memchr(from + begin, 0, edge(read, share + 1) - begin);
+    std::memset(to + edge(written, share), zero == nullptr ? 1 : 2,
+                edge(written, share + 1) - edge(written, share));
+    return;
+  }
   if (method == Method::memcpy) {
     const int64_t begin = edge(longer, share);
     std::memcpy(to + begin, from + begin, edge(longer, share + 1) - begin);

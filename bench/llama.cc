@@ -14,8 +14,7 @@ using Chain = std::shared_ptr<llama_sampler>;
 
 /// In llama.cpp's own order, which puts the temperature last.
 Chain chain_for(const Arguments& arguments, int64_t row) {
-  const Chain chain(llama_sampler_chain_init(llama_sampler_chain_default_params()),
-                    llama_sampler_free);
+  Chain chain(llama_sampler_chain_init(llama_sampler_chain_default_params()), llama_sampler_free);
   const auto add = [&](llama_sampler* step) { llama_sampler_chain_add(chain.get(), step); };
   if (const mortar::MutableView history = arguments.view("output_ids")) {
     add(llama_sampler_init_penalties(
