@@ -280,9 +280,18 @@ def test_check_passes_pytorchs_softmax(name):
     assert "passed" in {case.status for case in report.cases if "vocabulary" in case.name}
 
 
+def test_check_names_an_ignored_filter():
+    def kernel(logits, *, seeds, positions, top_k=0):
+        require(logits.numel() < 50_000)
+        return mortar.sample(logits, seeds=seeds, positions=positions)
+
+    finding, *_ = mortar.check("sample", kernel, dtypes=["bf16"], isolate=False).findings
+    assert finding.message.startswith("ignores top_k")
+
+
 def test_check_fails_other_noise():
     def kernel(logits, *, seeds, positions):
         return mortar.sample(logits, seeds=seeds, positions=positions + 1)
 
     report = mortar.check("sample", kernel, quick=True, isolate=False)
-    assert Fault.WRONG_VALUES in report.faults
+    assert report.faults == [Fault.WRONG_VALUES]

@@ -142,7 +142,7 @@ def _follows_tokens(arguments: Arguments, path: str) -> bool:
         return arguments.get("positions") is None
     if path == "bias":
         return "logits" in arguments and arguments["bias"].ndim == 2
-    return owner(path) in ("out", *_PER_TOKEN)
+    return owner(path) in ("out", "positions", *_PER_TOKEN)
 
 
 def token_count(arguments: Arguments) -> int:

@@ -28,6 +28,8 @@ from mortar.checking.mistakes import mistakes
 # Errors of a unit that all lean one way are no accident from this many on: 2 chances in 2^12.
 _FEWEST_LEANING = 12
 _FEWEST_ROWS = 5
+# Many a mistake would give fewer wrong draws than this by chance.
+_FEWEST_DRAWS = 8
 _LEANING = 0.95
 _VECTOR = 64
 _NEARLY = 0.02
@@ -248,7 +250,8 @@ def _candidates(comparison: Comparison, likely: list[Rounding]) -> Iterator[Diag
         yield Diagnosis(Fault.LAYOUT, message)
     yield _unwritten(comparison, differences)
     yield _other_convention(differences)
-    for fault, message, mistaken in mistakes(operator, arguments):
+    is_telling = "seeds" not in arguments or wrong.count >= _FEWEST_DRAWS
+    for fault, message, mistaken in mistakes(operator, arguments) if is_telling else ():
         try:
             if comparison.is_explained_by(mistaken, likely):
                 yield Diagnosis(fault, f"{message}: {wrong.share:.0%} of {wrong.got.name} differs")
