@@ -149,6 +149,14 @@ def test_embeddings_and_a_continued_cache_keep_their_positions(model):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Passing `repetition_penalty`")
+def test_a_penalty_with_embeddings_starts_from_no_history(model):
+    options = {"inputs_embeds": model.model.embed_tokens(some_tokens()), "max_new_tokens": 8}
+    options |= {"repetition_penalty": 3.0, "cache_implementation": "static"}
+    ours = model.generate(**options, custom_generate=mortar.Sampler())
+    assert torch.equal(ours, model.generate(**options))
+
+
 def test_an_encoder_decoder_takes_its_seeds_from_the_encoders_input():
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
     config = transformers.T5Config(

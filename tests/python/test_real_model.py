@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, StopStringCriteria
 
 import mortar
 from mortar.diverge.comparison import compare
@@ -102,6 +102,15 @@ def test_paged_example_runs_qwen3(paged_generate):
     assert paged_generate(model, prompts.tolist(), 24, 5, 0.7, 0.9) == expected[:, -24:].tolist()
     calls = kernel_calls(lambda: paged_generate(model, prompts.tolist(), 1))
     assert calls["qk_norm_rope_cache"] == 2
+
+
+def test_the_sampler_takes_stop_strings_as_a_criterion_only(f32_model, tokenizer):
+    options = dict(tokenizer("1, 2,", return_tensors="pt"), custom_generate=mortar.Sampler())
+    with pytest.raises(ValueError, match="stop strings"):
+        f32_model.generate(**options, stop_strings=["3"], tokenizer=tokenizer, max_new_tokens=5)
+    criteria = [StopStringCriteria(tokenizer, ["3"])]
+    output = f32_model.generate(**options, stopping_criteria=criteria, max_new_tokens=5)
+    assert tokenizer.decode(output[0]) == "1, 2, 3"
 
 
 @pytest.fixture

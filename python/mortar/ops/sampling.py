@@ -32,7 +32,10 @@ class Logprobs(NamedTuple, Generic[T]):
 def _for_each_row(option: Any, logits: Any, read: tuple[str, ...], kinds: tuple[str, ...]) -> Any:
     """An array [N] of a type that is `read`. The extension refuses one that is of other `kinds`."""
     torch = sys.modules.get("torch")
-    if torch and not isinstance(option, torch.Tensor) and torch.compiler.is_dynamo_compiling():
+    if torch and isinstance(option, torch.Tensor):
+        if option.dtype is getattr(torch, read[0]) and option.ndim == 1:
+            return option
+    elif torch and torch.compiler.is_dynamo_compiling():
         option = torch.as_tensor(option).to(logits.device)  # NumPy's numbers are traced as arrays.
     name = dtype_name(option.dtype)
     if (name in read and option.ndim == 1) or not name.startswith(kinds):
@@ -53,9 +56,11 @@ def _floats(operator: str, name: str, option: Any, logits: Any) -> tuple[Any, An
     """An option as two arguments of a flat call: a tensor and a number."""
     if type(option) is float or option is None:
         return None, option
+    if type(option) is int:
+        return None, float(option)
     if is_array(option):
         return _for_each_row(option, logits, ("float32",), ("float", "bfloat", "int", "uint")), None
-    if not isinstance(option, (int, Real)):
+    if not isinstance(option, Real):
         raise _no_option(operator, name, option, "a number")
     return None, float(option)
 
