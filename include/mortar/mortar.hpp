@@ -15,6 +15,7 @@
 #include "mortar/dtype.hpp"
 #include "mortar/error.hpp"
 #include "mortar/kv_cache.hpp"
+#include "mortar/moe.hpp"
 #include "mortar/norm.hpp"
 #include "mortar/quantize.hpp"
 #include "mortar/rope.hpp"

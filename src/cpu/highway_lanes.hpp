@@ -100,21 +100,11 @@ inline Word lane_numbers(As<Word> /*as*/, uint32_t first) {
   return Word(hn::LoadU(WordTag{}, kNumbers)) + first;
 }
 
-template <class Body, class... Words>
-void for_each_lane(Mask wanted, int column, const Body& body, Words... words) {
+/// Bit i is lane i.
+inline uint64_t lane_bits(Mask m) {
   uint64_t lanes = 0;
-  hn::StoreMaskBits(FloatTag{}, wanted.raw, reinterpret_cast<uint8_t*>(&lanes));
-  if (lanes == 0) return;
-  struct Stored {
-    explicit Stored(Word word) { hn::StoreU(word.raw, WordTag{}, lanes); }
-    uint32_t lanes[kVectorLanes];
-  };
-  [&](const auto&... stored) {
-    for (; lanes != 0; lanes &= lanes - 1) {
-      const int lane = __builtin_ctzll(lanes);
-      body(column + lane, stored.lanes[lane]...);
-    }
-  }(Stored(words)...);
+  hn::StoreMaskBits(FloatTag{}, m.raw, reinterpret_cast<uint8_t*>(&lanes));
+  return lanes;
 }
 
 inline Float evens(Float first, Float second) {

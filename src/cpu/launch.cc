@@ -63,8 +63,9 @@ void run_grid(const SplitRowPlan& plan, bool (*kernel)(const Plan&, const SplitT
   const int64_t rows = grid.tokens;
   const int64_t work = rows * grid.widest() * grid.traffic * grid.effort;
   // A row that is shared wakes its threads for each step.
-  const int64_t slices = std::max<int64_t>(
-      count_tasks(work / (plan.needs.steps + 1), rows * kMostSlices, context) / rows, 1);
+  const int64_t pieces = plan.needs.steps > 0 ? rows * kMostSlices : 1;
+  const int64_t slices =
+      std::max<int64_t>(count_tasks(work / (plan.needs.steps + 1), pieces, context) / rows, 1);
   const int64_t tasks = slices > 1 ? rows * slices : count_tasks(work, rows, context);
   const Workspace memory(tasks, (kSplitScratchBytes + plan.needs.row_bytes) / 4);
   const auto memory_of = [&](int64_t task) {

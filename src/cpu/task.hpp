@@ -40,7 +40,7 @@ struct Task {
 };
 
 /// For a thread that works on split rows.
-inline constexpr int kSplitScratchBytes = 36 * 1024;
+inline constexpr int kSplitScratchBytes = 84 * 1024;
 
 /// One thread's share of one step of a call on split rows.
 struct SplitTask {

@@ -14,6 +14,8 @@ class CpuWorker {
   using Step = Run;
   static constexpr int kChunk = kMostChunk;
   static constexpr int kBinBits = 11;
+  static constexpr int kListed = 4096;
+  using Stored = F32;
   static constexpr int kMemoryBytes = cpu::kSplitScratchBytes - 4 * kChunk;
 
   explicit CpuWorker(Byte* scratch) : scratch_(scratch) {}
@@ -29,7 +31,7 @@ class CpuWorker {
   static DoNothing reporter() { return {}; }
 
   [[nodiscard]] Byte* memory() const { return scratch_ + 4 * kChunk; }
-  [[nodiscard]] StagedChunk<F32> staging(Chunk chunk) const { return {scratch_, chunk.begin}; }
+  [[nodiscard]] LocalRow<F32> staging(Chunk chunk) const { return {scratch_, chunk.begin}; }
 
  private:
   Byte* scratch_;

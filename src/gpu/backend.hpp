@@ -59,15 +59,15 @@ auto choose_kernel(DType dtype, const Geometry& geometry) {
 }
 
 template <class Plan>
-MORTAR_KERNEL(GpuWorkers::kThreads)
+MORTAR_KERNEL(kMaxBlockThreads / 2)
 void split_row_kernel(MORTAR_KERNEL_ARGUMENT Job<Plan> argument) {
   const auto& [plan, geometry] = uncopied(argument);
   const int slices = geometry.split.slices;
   MORTAR_NO_UNROLL
   for (int64_t item = block_index(); item < plan.grid.tokens * slices; item += geometry.blocks) {
     const int64_t index = item / slices;
-    SplitRow row(GpuWorkers(geometry, plan.grid.aligned), plan.grid, index, geometry.split,
-                 item % slices, plan.needs.workspace + index * plan.needs.row_bytes);
+    SplitRow row(GpuWorkers(geometry, plan), plan.grid, index, geometry.split, item % slices,
+                 plan.needs.workspace + index * plan.needs.row_bytes);
     run(row, plan);
   }
 }
@@ -81,8 +81,7 @@ void launch(const Plan& plan, const Target& target) {
     start(kernel, geometry, target.stream, Job<Plan>{plan, geometry});
   };
   if constexpr (SplitsRows<Plan>) {
-    Geometry geometry = lay_out_split(plan.grid, plan.needs.steps, GpuWorkers::kThreads,
-                                      sizeof(GpuWorkers::Shared));
+    Geometry geometry = lay_out_split(plan.grid, plan.needs, GpuWorkers::shared_bytes(plan.needs));
     for (; geometry.split.step <= geometry.split.last_step; ++geometry.split.step) {
       start_with(split_row_kernel<Plan>, geometry);
     }

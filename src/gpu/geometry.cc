@@ -76,16 +76,17 @@ Geometry lay_out(const Grid& grid, const Needs& needs) {
   return geometry;
 }
 
-Geometry lay_out_split(const Grid& grid, int steps, int block_threads, size_t shared_bytes) {
+Geometry lay_out_split(const Grid& grid, const SplitNeeds& needs, size_t shared_bytes) {
   // A chunk for each thread, if that does not make more blocks than run at once.
-  const int64_t wanted = ceil_div(grid.widest(), int64_t{block_threads} * kLeastChunk);
+  const int64_t wanted =
+      needs.steps > 0 ? ceil_div(grid.widest(), int64_t{needs.threads} * kLeastChunk) : 1;
   const auto slices = static_cast<int32_t>(
       std::clamp<int64_t>(std::min(wanted, 2 * kEnoughBlocks / grid.tokens), 1, kMostSlices));
   return {.blocks = static_cast<int32_t>(std::min<int64_t>(grid.tokens * slices, kMostBlocks)),
-          .block_threads = block_threads,
+          .block_threads = needs.threads,
           .teams_per_block = 1,
           .scratch_floats = static_cast<int32_t>(shared_bytes / sizeof(float)),
-          .split = {slices, 0, slices > 1 ? steps : 0}};
+          .split = {slices, 0, slices > 1 ? needs.steps : 0}};
 }
 
 }  // namespace mortar::gpu

@@ -89,6 +89,6 @@ struct Needs {
 Geometry lay_out(const Grid& grid, const Needs& needs);
 
 /// For split rows: a block takes a row, or a slice of one where there are too few to fill the chip.
-Geometry lay_out_split(const Grid& grid, int steps, int block_threads, size_t shared_bytes);
+Geometry lay_out_split(const Grid& grid, const SplitNeeds& needs, size_t shared_bytes);
 
 }  // namespace mortar::gpu

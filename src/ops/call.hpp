@@ -87,13 +87,19 @@ class Argument {
   [[nodiscard]] Rows number_rows() const {
     if (data != nullptr && layout->size(-1) > 1 && layout->stride(-1) != 1)
       refuse_strides("a last stride of 1");
-    return strided_rows(-1);
+    return {data, 0, byte_stride(-2), 0, layout->dtype};
   }
   /// Without rows()' demand for a last stride of 1.
   [[nodiscard]] Rows strided_rows(int row_axis = -2) const {
     if (layout->size(-1) > kMaxWidth) refuse_width();
     return {data, byte_stride(row_axis - 2), byte_stride(row_axis - 1), byte_stride(row_axis),
             layout->dtype};
+  }
+  /// For checks against the shape of a value that is never stored.
+  [[nodiscard]] Argument as_if(const Layout& other) const {
+    Argument copy = *this;
+    copy.layout = &other;
+    return copy;
   }
   [[nodiscard]] Indices indices() const {
     return {data, {byte_stride(-1), byte_stride(-2), byte_stride(-3)}, layout->dtype == DType::i64};

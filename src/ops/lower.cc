@@ -56,6 +56,16 @@ GivenFloat lower_scale(Call& call, const char* name, const Scale& scale, int64_t
   return given;
 }
 
+IndexLists lower_lists(const Call& call, const Argument& lists, int64_t end,
+                       IndexArgument argument) {
+  IndexLists lowered{lists.indices(), lists->rank == 2 ? lists->size(1) : 1, end, argument};
+  if (lists->rank == 1) std::swap(lowered.indices.strides[0], lowered.indices.strides[1]);
+  call.check_indices(lowered ? lists->size(0) : 0, [&](int64_t row, const auto& report) {
+    for (int64_t entry = 0; entry < lowered.length; ++entry) lowered(row, entry, report);
+  });
+  return lowered;
+}
+
 Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens,
                   bool padded) {
   const Argument& list = call.input("slots", slots, kIntegers).expect_rank(1, 1);

@@ -34,6 +34,10 @@ QuantizedRows lower_quantized(Call& call, const Argument& x, const Quantized& te
 Rotation lower_rope(Call& call, const Rope& rope, const View& positions,
                     std::span<const int64_t> token_shape, int64_t head_width);
 
+/// `lists` is [rows, length], or [rows] for lists of one.
+IndexLists lower_lists(const Call& call, const Argument& lists, int64_t end,
+                       IndexArgument argument);
+
 /// `cache` is [blocks, B, ...].
 Slots lower_slots(Call& call, const View& slots, const Argument& cache, int64_t tokens,
                   bool padded);

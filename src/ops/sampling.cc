@@ -19,6 +19,8 @@ class LogitsCall : public Call {
     width = logits.size(1);
     if (width < 1 || width > kMaxVocabulary)
       values.refuse_shape("1 to " + std::to_string(kMaxVocabulary) + " tokens in a row");
+    plan.needs.team_bytes = kSelectionBytes;
+    plan.needs.stages = true;
     plan.logits = values.single_rows();
     plan.grid = {.tokens = rows,
                  .parts = {{1, static_cast<int32_t>(width)}},
@@ -36,15 +38,6 @@ class LogitsCall : public Call {
   GivenInteger integers(const char* name, const RowIntegers& option) {
     return {option.tensor ? for_each_row(name, option, kIntegers).indices() : Indices{},
             option.number.value_or(0)};
-  }
-
-  TokenIds token_ids(const Argument& ids, IndexArgument argument) const {
-    TokenIds lowered{ids.indices(), ids->rank == 2 ? ids->size(1) : 1, argument};
-    if (ids->rank == 1) std::swap(lowered.ids.strides[0], lowered.ids.strides[1]);
-    check_indices(lowered.length > 0 ? rows : 0, [&](int64_t row, const auto& report) {
-      for (int64_t entry = 0; entry < lowered.length; ++entry) lowered(row, entry, width, report);
-    });
-    return lowered;
   }
 
   /// An output [N], which may be absent.
@@ -122,11 +115,11 @@ class LogitsCall : public Call {
                   : Rows{};
     };
     const auto history = [&](const char* name, const View& view, IndexArgument argument) {
-      if (!view) return TokenIds{};
+      if (!view) return IndexLists{};
       const Argument& ids = input(name, view, kIntegers).expect_shape({rows, kAny});
       if (view.size(1) > kMaxWidth)
         ids.refuse_shape("at most " + std::to_string(kMaxWidth) + " ids in a row");
-      return token_ids(ids, argument);
+      return lower_lists(*this, ids, width, argument);
     };
     const Penalties& penalties = options.penalties;
     plan_.prompt_counts = counts("prompt_counts", penalties.prompt_counts);
@@ -212,8 +205,8 @@ void logprobs(const View& logits, const View& ids, const LogprobsOutputs& out,
   const SamplingOptions all = without_filters(options);
   LogitsCall call(Operator::logprobs, context, logits, all, plan);
   if (ids || out.chosen || out.ranks) {
-    plan.ids = call.token_ids(call.input("ids", ids, kIntegers).expect_shape({call.rows}),
-                              IndexArgument::ids);
+    plan.ids = lower_lists(call, call.input("ids", ids, kIntegers).expect_shape({call.rows}),
+                           call.width, IndexArgument::ids);
   }
   plan.chosen = call.number_output("chosen", out.chosen, DType::f32);
   plan.ranks = call.number_output("ranks", out.ranks, DType::i64);

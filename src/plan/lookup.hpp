@@ -20,6 +20,12 @@ enum class IndexArgument : uint8_t {
   prompt_ids,
   output_ids,
   top_k,
+  expert_ids,
+  expert_map,
+  routes,
+  places,
+  starts,
+  ends,
   temperature,
   top_p,
   min_p,
@@ -32,6 +38,26 @@ enum class IndexArgument : uint8_t {
 MORTAR_SHARED bool is_below(int64_t index, int64_t end) {
   return static_cast<uint64_t>(index) < static_cast<uint64_t>(end);
 }
+
+/// A list for each row, of indices below `end` or of -1 for none.
+struct IndexLists {
+  static constexpr int64_t kFaulty = -2;
+
+  Indices indices;
+  int64_t length = 0;
+  int64_t end = 0;
+  IndexArgument argument = IndexArgument::ids;
+
+  MORTAR_SHARED explicit operator bool() const { return static_cast<bool>(indices); }
+
+  template <class Report>
+  MORTAR_SHARED int64_t operator()(int64_t row, int64_t entry, const Report& report) const {
+    const int64_t index = indices(entry, row);
+    if (index == -1 || is_below(index, end)) return index;
+    report(argument, index, end);
+    return kFaulty;
+  }
+};
 
 struct Slots {
   Indices indices;

@@ -8,6 +8,7 @@
 #include "plan/caches.hpp"
 #include "plan/codes.hpp"
 #include "plan/lookup.hpp"
+#include "plan/moe.hpp"
 #include "plan/plan.hpp"
 #include "plan/sampling.hpp"
 

@@ -69,23 +69,6 @@ struct SettingsOfRows {
   }
 };
 
-/// Token ids for each row, where -1 is none.
-struct TokenIds {
-  Indices ids;
-  int64_t length = 0;
-  IndexArgument argument = IndexArgument::ids;
-
-  /// Below -1 after a fault.
-  template <class Report>
-  MORTAR_SHARED int64_t operator()(int64_t row, int64_t entry, int64_t vocabulary,
-                                   const Report& report) const {
-    const int64_t id = ids(entry, row);
-    if (id == -1 || is_below(id, vocabulary)) return id;
-    report(argument, id, vocabulary);
-    return -2;
-  }
-};
-
 /// In all these Rows, a token is a row of logits.
 struct LogitsPlan : SplitRowPlan {
   Rows logits;
@@ -96,8 +79,8 @@ struct LogitsPlan : SplitRowPlan {
   int64_t mask_words = 0;
   Rows prompt_counts;
   Rows output_counts;
-  TokenIds prompt;
-  TokenIds output;
+  IndexLists prompt;
+  IndexLists output;
 
   [[nodiscard]] MORTAR_SHARED bool has_histories() const {
     return prompt.length + output.length > 0;
@@ -126,7 +109,7 @@ struct SoftmaxPlan : LogitsPlan {
 };
 
 struct LogprobsPlan : LogitsPlan {
-  TokenIds ids;
+  IndexLists ids;
   Rows chosen;
   Rows ranks;
   int32_t top = 0;

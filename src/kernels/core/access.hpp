@@ -40,7 +40,15 @@ MORTAR_FN V load(Type type, const Byte* from, Extent extent) {
 
 template <class Type>
 MORTAR_FN float load_one(Type type, const Byte* from) {
-  return first_lane(load<Float>(type, from, First{1}));
+  return with_type(type, [=]<class Fixed>(Fixed fixed) {
+    if constexpr (kVectorLanes == 1 || std::is_same_v<Fixed, F16>) {
+      return first_lane(load<Float>(fixed, from, First{1}));
+    } else {  // Part of a vector is slow to load.
+      uint32_t stored = 0;
+      __builtin_memcpy(&stored, from, Fixed::kSize);
+      return __builtin_bit_cast(float, stored << (32 - 8 * Fixed::kSize));
+    }
+  });
 }
 
 /// With `stream`, the bytes may bypass the cache.

@@ -63,8 +63,10 @@ concept Team = requires(T team, DoNothing body, Zeros values, int width) {
 template <class T>
 concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum, uint32_t* count) {
   typename T::Step;  // The lanes that a thread takes at once.
+  typename T::Stored;  // The type of an f32 in memory().
   T::kChunk;
-  T::kBinBits;  // Of a histogram that fits in memory().
+  T::kBinBits;  // A histogram this large fits in T::kMemoryBytes, with a list this long.
+  T::kListed;
   { workers.lane() } -> std::same_as<int>;
   { workers.size() } -> std::same_as<int>;
   { workers.aligned() } -> std::same_as<bool>;
@@ -72,7 +74,7 @@ concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum,
   { workers.combine(Combine::sum, totals) } -> std::same_as<Totals>;  // Also synchronizes.
   workers.add(count, 1);                                              // Atomic in the team.
   { workers.add(sum, 1) } -> std::same_as<uint64_t>;                  // Gives the sum before.
-  { workers.memory() } -> std::same_as<Byte*>;                        // T::kMemoryBytes, the team's.
+  { workers.memory() } -> std::same_as<Byte*>;                        // The team's.
   workers.staging(chunk);                                             // f32, the thread's own.
   workers.reporter();
 };

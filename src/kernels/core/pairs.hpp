@@ -67,6 +67,7 @@ MORTAR_LIFT_OPERATOR(==)
 MORTAR_LIFT_FUNCTION(bits)
 MORTAR_LIFT_FUNCTION(from_bits)
 MORTAR_LIFT_FUNCTION(to_float)  // Of signed integers.
+MORTAR_LIFT_FUNCTION(sqrt)
 MORTAR_LIFT_FUNCTION(fma)
 MORTAR_LIFT_FUNCTION(min)  // Which operand a NaN gives differs between back ends.
 MORTAR_LIFT_FUNCTION(max)
@@ -123,11 +124,28 @@ MORTAR_FN Pair<W> rotated_left(Pair<W> x) {
   return {rotated_left<kBits>(x.low), rotated_left<kBits>(x.high)};
 }
 
+template <class M>
+MORTAR_FN uint64_t lane_bits(Pair<M> mask) {
+  return lane_bits(mask.low) | lane_bits(mask.high) << kLanes<M>;
+}
+
 /// Calls `body(column, that lane of each of words...)` for each wanted lane, in order.
 template <class M, class Body, class... Words>
 MORTAR_FN void for_each_lane(Pair<M> wanted, int column, const Body& body, Words... words) {
-  for_each_lane(wanted.low, column, body, words.low...);
-  for_each_lane(wanted.high, column + kLanes<M>, body, words.high...);
+  if constexpr (kVectorLanes == 1) {  // Registers cannot be indexed.
+    for_each_lane(wanted.low, column, body, words.low...);
+    for_each_lane(wanted.high, column + kLanes<M>, body, words.high...);
+  } else {
+    auto lane_of = [](const auto& vectors, int lane) {
+      uint32_t word = 0;
+      __builtin_memcpy(&word, reinterpret_cast<const Byte*>(&vectors) + 4 * lane, 4);
+      return word;
+    };
+    for (uint64_t lanes = lane_bits(wanted); lanes != 0; lanes &= lanes - 1) {
+      const int lane = __builtin_ctzll(lanes);
+      body(column + lane, lane_of(words, lane)...);
+    }
+  }
 }
 
 /// Combines neighbouring vectors until one is left.

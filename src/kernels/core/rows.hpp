@@ -28,6 +28,8 @@ struct At {
   }
 };
 
+MORTAR_FN At<Float, First> one_lane(int column) { return {0, column, {1}}; }
+
 struct Zeros {
   template <class At>
   MORTAR_FN auto operator()(At /*at*/) const {

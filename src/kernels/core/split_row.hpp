@@ -28,15 +28,15 @@ struct Chunk {
   int end;
 };
 
-/// A thread's f32 copy of one chunk, by the row's columns.
+/// f32 values in a team's own memory, for the row's columns from `begin`.
 template <class Type>
-struct StagedChunk {
+struct LocalRow {
   Byte* memory;
   int begin;
 
   [[nodiscard]] MORTAR_FN Byte* address(int column) const { return memory + 4 * (column - begin); }
-  [[nodiscard]] MORTAR_FN float at_column(int column) const {
-    return *reinterpret_cast<const float*>(address(column));
+  [[nodiscard]] MORTAR_FN float& at_column(int column) const {
+    return *reinterpret_cast<float*>(address(column));
   }
 
   template <class At>
@@ -53,6 +53,21 @@ struct ChunkRange {
   int first = 0;
   int end = 0;
 };
+
+template <class Type>
+MORTAR_FN TileRows<Type> row_of(Type type, const Rows& tensor, int64_t row) {
+  return {type, {tensor ? tensor.data + row * tensor.token_stride : nullptr}};
+}
+
+MORTAR_FN TileRows<AnyFloat> row_of(const Rows& tensor, int64_t row) {
+  return row_of(AnyFloat{tensor.dtype}, tensor, row);
+}
+
+/// Stores one element of a row of `tensor`, if that is present.
+template <class Number>
+MORTAR_FN void put_number(const Rows& tensor, int64_t row, Number value, int column = 0) {
+  if (tensor) reinterpret_cast<Number*>(tensor.data + row * tensor.token_stride)[column] = value;
+}
 
 /// `Workers` is the team's threads: see the concept in concepts.hpp.
 template <class Workers>
@@ -132,6 +147,45 @@ class SplitRow : public Workers {
   MORTAR_FN void for_each_chunk(ChunkRange range, const Body& body) const {
     MORTAR_NO_UNROLL
     for (int i = range.first + this->lane(); i < range.end; i += this->size()) body(chunk(i));
+  }
+
+  /// Numbers what is found in the row, by column. `find(chunk, found)` calls `found(write)` for
+  /// each thing, and `write(number)` is called once for it. Threads take runs of chunks, and count
+  /// first.
+  template <class Find>
+  MORTAR_FN void in_order(const Find& find) const {
+    using Count [[gnu::may_alias]] = int;
+    auto* counts = reinterpret_cast<Count*>(this->memory());
+    const int own = this->lane();
+    auto visit = [&](const auto& found) {
+      const int end = int64_t{chunks()} * (own + 1) / this->size();
+      for (int i = int64_t{chunks()} * own / this->size(); i < end; ++i) find(chunk(i), found);
+    };
+    int count = 0;
+    if (own + 1 < this->size()) visit([&](const auto& /*write*/) { ++count; });
+    this->synchronize();
+    counts[own] = count;
+    this->synchronize();
+    int number = 0;
+    for (int before = 0; before < own; ++before) number += counts[before];
+    visit([&](const auto& write) { write(number++); });
+  }
+
+  /// Shares out the steps that cover `columns`, for rows too short for chunks. A thread gets the
+  /// same ones every time.
+  template <class Body>
+  MORTAR_FN void for_each_own_step(int columns, const Body& body) const {
+    MORTAR_NO_UNROLL
+    for (int column = this->lane() * kLanes<Step>; column < columns;
+         column += this->size() * kLanes<Step>) {
+      body(At<Step, Whole>{0, column, {}});
+    }
+  }
+
+  /// A step of one of the call's tensors, with zeros past the row's end.
+  MORTAR_FN Step read(const TileRows<AnyFloat>& tensor, At<Step, Whole> at) const {
+    if (is_whole({0, 0, at.column + kLanes<Step>})) return tensor(at);
+    return tensor(At<Step, First>{0, at.column, {width - at.column}});
   }
 
   /// For memory that goes on to the chunk's end.

@@ -39,6 +39,8 @@ MORTAR_FN Word rotated_left(Word x) {
   return x << kBits | x >> (32 - kBits);
 }
 
+MORTAR_FN uint64_t lane_bits(bool condition) { return condition ? 1 : 0; }
+
 template <class Body, class... Words>
 MORTAR_FN void for_each_lane(bool wanted, int column, const Body& body, Words... words) {
   if (wanted) body(column, words...);

@@ -7,14 +7,6 @@
 
 namespace mortar::MORTAR_BACKEND {
 
-inline constexpr float kNan = __builtin_nanf("");
-
-/// Stores one element of a row of `tensor`, if that is present.
-template <class Number>
-MORTAR_FN void put_number(const Rows& tensor, int64_t row, Number value, int column = 0) {
-  if (tensor) reinterpret_cast<Number*>(tensor.data + row * tensor.token_stride)[column] = value;
-}
-
 /// Writes `formula(x)` for each logit x: `dropped` below the floor, and NaN if the row has no
 /// answer.
 MORTAR_FN void write_row(auto& logits, const Rows& tensor, float dropped, const auto& formula) {
@@ -108,7 +100,7 @@ MORTAR_FN void write_no_logprobs(const auto& row, const LogprobsPlan& plan) {
 template <Workers Threads>
 MORTAR_FN void run(SplitRow<Threads>& row, const LogprobsPlan& plan) {
   Logits logits(row, plan);
-  const int64_t id = plan.ids.ids ? plan.ids(row.index, 0, row.width, row.reporter()) : -1;
+  const int64_t id = plan.ids ? plan.ids(row.index, 0, row.reporter()) : -1;
   if (logits.best == 0) return row.finish([&] { write_no_logprobs(row, plan); });
   const bool greedy = logits.settings.temperature == 0;
   const Distribution distribution(logits.best, greedy ? 1 : logits.settings.temperature);

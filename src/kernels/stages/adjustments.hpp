@@ -8,15 +8,6 @@
 
 namespace mortar::MORTAR_BACKEND {
 
-template <class Type>
-MORTAR_FN TileRows<Type> row_of(Type type, const Rows& tensor, int64_t row) {
-  return {type, {tensor ? tensor.data + row * tensor.token_stride : nullptr}};
-}
-
-MORTAR_FN TileRows<AnyFloat> row_of(const Rows& tensor, int64_t row) {
-  return row_of(AnyFloat{tensor.dtype}, tensor, row);
-}
-
 /// How often a row's histories hold each token. Only the chunks that they touch are written.
 template <class Row>
 struct HistoryTable {
@@ -31,10 +22,10 @@ struct HistoryTable {
     const ChunkRange own = row.coming_chunks();
     if (own.first == own.end) return true;
     bool valid = true;
-    auto for_each_token = [&](const TokenIds& history, const auto& body) {
+    auto for_each_token = [&](const IndexLists& history, const auto& body) {
       row.for_each_index(history.length, [&](int64_t entry) {
-        const int64_t id = history(row.index, entry, row.width, row.reporter());
-        valid = valid && id >= -1;
+        const int64_t id = history(row.index, entry, row.reporter());
+        valid = valid && id != IndexLists::kFaulty;
         if (id >= own.first * Row::kChunk && id < own.end * Row::kChunk) body(id);
       });
       row.synchronize();

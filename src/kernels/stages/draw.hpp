@@ -52,10 +52,8 @@ MORTAR_FN auto gumbel_noise(W h) {
   auto fraction = [](W word) {
     return fma(to_float(word >> 8), 0x1p-24F, fma(to_float(word & 0xFFU), 0x1p-32F, 0x1p-33F));
   };
-  auto u = fraction(h);
-  auto rest = near_power(fraction(h ^ 0xFFFFFFFFU));
-  rest.excess = select(rest.exponent == 0.0F, 0.0F - u, rest.excess);
-  return 0.0F - log_of(near_power(0.0F - log_of(rest)));
+  auto log_of_rest = log_of_sum(fraction(h ^ 0xFFFFFFFFU), 0.0F - fraction(h));
+  return 0.0F - log_of(near_power(0.0F - log_of_rest));
 }
 
 inline constexpr float kMostNoise = 23;

@@ -1,115 +1,12 @@
-// Probabilities before they are normalized: exp((x - max) / temperature). A mass is that in fixed
-// point, so that sums of masses have no order.
+// The masses of a row of logits, chunk by chunk.
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/stages/distribution.hpp"
 #include "kernels/stages/logits.hpp"
 
 namespace mortar::MORTAR_BACKEND {
-
-/// The best token's mass.
-inline constexpr double kUnitMass = 0x1p40;
-
-/// A positive number as the sum of two positive floats, for a product that is rounded once.
-struct Factor {
-  float high;
-  float low;
-
-  MORTAR_FN explicit Factor(double value) : high(static_cast<float>(value)) {
-    if (high > value) high = just_below(high);
-    low = larger(static_cast<float>(value - high), 0x1p-126F);
-  }
-};
-
-class Distribution {
- public:
-  /// Outside these temperatures the factors would leave f32's range.
-  MORTAR_FN Distribution(Key best, float temperature)
-      : inverse(1 / static_cast<double>(smaller(larger(temperature, 1e-30F), 1e30F))),
-        to_nats(inverse),
-        max_(value_of(best)),
-        to_bits_(inverse / kLn2),
-        least_(-127 / to_bits_.high) {}
-
-  double inverse;  ///< Of the temperature.
-  Factor to_nats;
-
-  /// x - max, where +inf is as far from +inf as any number is from itself.
-  template <class V>
-  MORTAR_FN V distance(V x) const {
-    if (__builtin_expect(max_ == kInfinity, 0))
-      return select(x == kInfinity, 0.0F, splat<V>(-kInfinity));
-    return x - max_;
-  }
-
-  template <class V>
-  MORTAR_FN Exponential<V> exponential(V x) const {
-    V d = max(distance(x), least_);
-    V anchored = fma(d, to_bits_.high, kPowerAnchor);
-    return power_of_two(anchored,
-                        fma(d, to_bits_.low, fma(d, to_bits_.high, kPowerAnchor - anchored)));
-  }
-
-  /// Masses in units of 2^-40. Adding an anchor rounds a number to that anchor's last place.
-  template <class V>
-  MORTAR_FN Weights<WordsOf<V>> operator()(V x) const {
-    constexpr float kHigh = 0x1.8p3F;
-    constexpr float kLow = 0x1.8p-17F;
-    auto [mantissa, power] = exponential(x);
-    V high = fma(mantissa, power, kHigh);
-    V low = fma(mantissa, power, (kHigh + kLow) - high);
-    return {bits(high) - __builtin_bit_cast(uint32_t, kHigh),
-            bits(low) - __builtin_bit_cast(uint32_t, kLow)};
-  }
-
-  /// Whether the mass of this logit rounds to 0.
-  [[nodiscard]] MORTAR_FN bool is_weightless(float x) const {
-    return (x - max_) * to_bits_.high < -42;
-  }
-
-  /// `log_total` is from log_of_mass().
-  template <class V>
-  MORTAR_FN V log_probability(V x, float log_total) const {
-    V d = distance(x);
-    return fma(d, to_nats.high, fma(d, to_nats.low, 0.0F - log_total));
-  }
-
-  /// The least logit with `share` of the best one's probability.
-  [[nodiscard]] MORTAR_FN float logit_with(double share) const {
-    const double exact = max_ + precise_log(share) / inverse;
-    const auto nearest = static_cast<float>(exact);
-    return nearest < exact ? -just_below(-nearest) : nearest;
-  }
-
- private:
-  float max_;
-  Factor to_bits_;
-  float least_;
-};
-
-MORTAR_FN double log_of_mass(uint64_t mass) {
-  return precise_log(static_cast<double>(mass) / kUnitMass);
-}
-
-/// The mass that holds `share` of `total`. A share stands for the least number that rounds to it,
-/// so that 0.3 of ten equal tokens is three of them.
-MORTAR_FN uint64_t share_of(uint64_t total, float share) {
-  return static_cast<uint64_t>(static_cast<double>(total) * share * (1 - 0x1p-24)) + 1;
-}
-
-/// The masses of up to 2048 tokens.
-struct MassSum {
-  Weights<Word> lanes{0U, 0U};
-
-  template <class W>
-  MORTAR_FN void add(W high, W low) {
-    lanes = {lanes.high + fold(high, Plus{}), lanes.low + fold(low, Plus{})};
-  }
-  [[nodiscard]] MORTAR_FN uint64_t total() const {
-    return weight_of(across_lanes(lanes.high, Plus{}), across_lanes(lanes.low, Plus{}));
-  }
-};
 
 MORTAR_FN uint64_t weigh(const auto& logits, Distribution distribution, Chunk chunk) {
   if (!logits.may_pass(chunk, logits.floor) || distribution.is_weightless(logits.top(chunk)))

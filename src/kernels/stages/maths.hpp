@@ -104,6 +104,22 @@ MORTAR_FN V log_of(NearPower<V> x) {
   return fma(x.exponent, static_cast<float>(kLn2), log_of_one_plus(x.excess));
 }
 
+/// ln(1 + x), given that sum, which need not be exact where x is small.
+template <class V>
+MORTAR_FN V log_of_sum(V sum, V x) {
+  auto parts = near_power(sum);
+  parts.excess = select(parts.exponent == 0.0F, x, parts.excess);
+  return log_of(parts);
+}
+
+/// ln(1 + exp(x)), and NaN for NaN.
+template <class V>
+MORTAR_FN V softplus(V x) {
+  auto [mantissa, power] = exp_of_minus(from_bits(magnitude_bits(x)));
+  V small = mantissa * power;
+  return select(x < 0.0F, 0.0F, x) + log_of_sum(small + 1.0F, small);
+}
+
 /// ln x within 1e-7, however large that is, for one number in f32's normal range.
 MORTAR_FN double precise_log(double x) {
   const auto rounded = static_cast<float>(x);

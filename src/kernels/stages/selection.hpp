@@ -11,6 +11,7 @@ namespace mortar::MORTAR_BACKEND {
 using Key = uint64_t;
 
 inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kNan = __builtin_nanf("");
 
 /// Orders as the values do, with -0 as +0.
 template <class V>
@@ -40,8 +41,19 @@ MORTAR_FN float just_below(float value) {
 /// A test of whether elements are better than a key whose value is above -inf.
 MORTAR_FN auto better_than(Key key) {
   const float value = value_of(key);
-  return [value, below = just_below(value), column = static_cast<uint32_t>(column_of(key))](
+  return [value, below = just_below(value), column = smaller<uint32_t>(column_of(key), INT32_MAX)](
              auto at, auto x) { return select(at.columns() < column, below, value) < x; };
+}
+
+/// The key of the best lane of a step that is worse than `limit`. Its rank is 0 if there is none.
+template <class At>
+MORTAR_FN Key best_below(Key limit, At at, typename At::Words ranks) {
+  const auto rank = static_cast<uint32_t>(limit >> 32);
+  auto most = select(static_cast<uint32_t>(column_of(limit)) < at.columns(), rank, rank - 1);
+  ranks = select(min(ranks, most) == ranks, ranks, 0U);
+  auto larger_lanes = [](Word a, Word b) { return max(a, b); };
+  const uint32_t best = across_lanes(fold(ranks, larger_lanes), larger_lanes);
+  return key_of(best, at.column + __builtin_ctzll(lane_bits(ranks == best)));
 }
 
 /// The keys from `low` to `high`.
@@ -81,7 +93,7 @@ struct EachWeighsOne {
 template <class Row>
 class Selection {
  public:
-  static constexpr int kListed = 1024;
+  static constexpr int kListed = Row::kListed;
   static constexpr int kBins = 1 << Row::kBinBits;
 
   /// Takes one thread's share of the elements in a round.
