@@ -14,4 +14,8 @@ set(MORTAR_UNITS
   "indexer IndexerPlan"
   "sampling SamplePlan FilterPlan"
   "sampling LogprobsPlan SoftmaxPlan"
+  "route RoutePlan"
+  "sort SortPlan"
+  "experts PermutePlan PermuteQuantizePlan CombinePlan"
+  "top_k TopKPlan"
   CACHE INTERNAL "")

@@ -161,6 +161,7 @@ typedef struct mortar_row_integers {
   { .number = (value), .given = true }
 
 int64_t mortar_sampling_workspace_bytes(int64_t rows, int64_t vocabulary, bool histories);
+int64_t mortar_moe_sorted_length(int64_t routes, int64_t experts, int64_t block);
 
 // The operators of quantize.hpp
 
@@ -459,6 +460,70 @@ mortar_status mortar_softmax(const mortar_view* logits, const mortar_view* out,
 mortar_status mortar_log_softmax(const mortar_view* logits, const mortar_view* out,
                                  const mortar_softmax_options* options,
                                  const mortar_context* context);
+
+// The operators of moe.hpp
+
+/// Zero is refused, because the wrong scoring fails silently.
+typedef int32_t mortar_scoring;
+enum { MORTAR_SCORING_SOFTMAX = 1, MORTAR_SCORING_SIGMOID, MORTAR_SCORING_SQRT_SOFTPLUS };
+
+typedef struct mortar_route_options {
+  bool renormalize;
+  mortar_view bias;
+  int64_t groups;      ///< 0 means 1.
+  int64_t top_groups;  ///< 0 means 1.
+  float scale;         ///< 0 means 1.
+  mortar_view expert_scales;
+  mortar_view ids;
+} mortar_route_options;
+
+mortar_status mortar_moe_route(const mortar_view* logits, mortar_scoring scoring,
+                               const mortar_view* weights, const mortar_view* expert_ids,
+                               const mortar_route_options* options, const mortar_context* context);
+
+typedef struct mortar_sort_options {
+  int64_t block;  ///< 0 means 1.
+  mortar_view expert_map;
+} mortar_sort_options;
+
+typedef struct mortar_sorted_routes {
+  mortar_view routes;  ///< See mortar_moe_sorted_length().
+  mortar_view places;
+  mortar_view offsets;
+  mortar_view block_experts;
+} mortar_sorted_routes;
+
+mortar_status mortar_moe_sort(const mortar_view* ids, const mortar_sorted_routes* out,
+                              const mortar_sort_options* options, const mortar_context* context);
+
+mortar_status mortar_moe_permute(const mortar_view* x, const mortar_view* routes, int64_t top_k,
+                                 const mortar_view* out, const mortar_context* context);
+
+mortar_status mortar_moe_permute_quantize(const mortar_view* x, const mortar_view* routes,
+                                          int64_t top_k, const mortar_quantized* out,
+                                          const mortar_context* context);
+
+typedef struct mortar_combine_options {
+  float scale;  ///< 0 means 1.
+  mortar_view shared;
+  mortar_view shared_gate;
+} mortar_combine_options;
+
+mortar_status mortar_moe_combine(const mortar_view* y, const mortar_view* weights,
+                                 const mortar_view* places, const mortar_view* out,
+                                 const mortar_combine_options* options,
+                                 const mortar_context* context);
+
+typedef struct mortar_top_k_options {
+  mortar_view starts;
+  mortar_view ends;
+  mortar_view block_table;
+  int64_t block_size;
+} mortar_top_k_options;
+
+mortar_status mortar_top_k_indices(const mortar_view* scores, const mortar_view* out,
+                                   const mortar_top_k_options* options,
+                                   const mortar_context* context);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

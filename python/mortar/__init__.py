@@ -21,6 +21,14 @@ from mortar.ops.deepseek import (
     write_indexer_cache,
 )
 from mortar.ops.kv_cache import gather_kv_cache, qk_norm_rope_cache, write_kv_cache
+from mortar.ops.moe import (
+    moe_combine,
+    moe_permute,
+    moe_permute_quantize,
+    moe_route,
+    moe_sort,
+    top_k_indices,
+)
 from mortar.ops.norm import (
     layer_norm,
     layer_norm_quantize,
@@ -66,6 +74,11 @@ __all__ = [
     "log_softmax",
     "logprobs",
     "mla_norm_rope_cache",
+    "moe_combine",
+    "moe_permute",
+    "moe_permute_quantize",
+    "moe_route",
+    "moe_sort",
     "num_threads",
     "qk_norm_rope",
     "qk_norm_rope_cache",
@@ -77,6 +90,7 @@ __all__ = [
     "sample",
     "softmax",
     "synchronize",
+    "top_k_indices",
     "write_indexer_cache",
     "write_kv_cache",
 ]

@@ -27,7 +27,8 @@ NORM, ROPE, GATE, RESIDUAL, HANDOFF = 1, 2, 4, 8, 16
 Content = Literal[
     "values", "weights", "biases", "tables", "codes", "scales", "cache", "indexer_cache",
     "positions", "slots", "counts", "block_table", "cumulative_lengths", "workspace",
-    "token_ids", "token_counts", "token_mask",
+    "token_ids", "token_counts", "token_mask", "expert_ids", "expert_map", "routes", "places",
+    "offsets", "starts", "ends", "window_blocks", "candidates",
 ]  # fmt: skip
 
 

@@ -23,8 +23,13 @@ def _axes(tensors: list[_kinds.Tensor]) -> set[str]:
 
 
 def can_return(operator: _kinds.Operator) -> bool:
-    """Whether it has results, and its other tensors have each of their axes."""
-    others = [each for each in operator.tensors if not each.returned]
+    """Whether it has results, and the tensors that come with them have each of their axes."""
+    followed = {each.follows for each in operator.results}
+    others = [
+        each
+        for each in operator.tensors
+        if not each.returned and (not each.optional or each.name in followed)
+    ]
     return bool(operator.results) and _axes(operator.results) <= _axes(others)
 
 

@@ -34,6 +34,7 @@ from mortar._kinds import (
     Choice,
     Enum,
     Flag,
+    Integer,
     Number,
     NumberOrTensor,
     Operator,
@@ -316,3 +317,81 @@ SOFTMAX = add(Operator(
     outputs=(ALL_TOKENS,),
 ))
 add(replace(SOFTMAX, name="log_softmax"))
+
+# Mixtures of experts. Each of N tokens has K choices, and they are sorted into R rows.
+
+SCORING = Enum(
+    "Scoring", ("softmax", "sigmoid", "sqrt_softplus"), c_prefix="MORTAR_SCORING_", first=1,
+    doc="Zero is refused, because the wrong scoring fails silently.",
+)
+EXPERT_IDS = Tensor("ids", "N K", INTEGERS, "expert_ids")
+SCALE = Number("scale", 1.0, samples=(2.5, -0.3))
+EXPERTS = {"D": 64, "K": 4}  # D is the number of experts.
+
+add(Operator(
+    name="moe_route", family="moe", fusion="route", plans=("RoutePlan",), sizes=EXPERTS,
+    inputs=(LOGITS, Choice("scoring", SCORING)),
+    options=options(
+        "RouteOptions", Flag("renormalize"), bias("bias"), Integer("groups", 1),
+        Integer("top_groups", 1), SCALE, weight("expert_scales"),
+        replace(EXPERT_IDS, optional=True),
+    ),
+    outputs=(
+        output("weights", "N K", ("f32",)),
+        output("expert_ids", "N K", ("i32",), holds="expert_ids"),
+    ),
+))
+add(Operator(
+    name="moe_sort", family="moe", fusion="sort", plans=("SortPlan",), sizes=EXPERTS,
+    inputs=(EXPERT_IDS,),
+    options=options(
+        "SortOptions", Integer("block", 1, samples=(16, 3, 64)),
+        indices("expert_map", "all_experts", optional=True),
+    ),
+    outputs=(Bundle("out", "SortedRoutes", (
+        output("routes", "R", ("i32",), holds="routes", doc="See mortar_moe_sorted_length()."),
+        output("places", "N K", ("i32",), holds="places"),
+        output("offsets", "D+1", ("i32",), holds="offsets"),
+        output("block_experts", "route_blocks", ("i32",), holds="expert_ids"),
+    )),),
+))
+
+TOKENS = Tensor("x", "N D")
+ROUTES = (indices("routes", "R"), Integer("top_k", samples=(4, 1, 7)))
+
+add(Operator(
+    name="moe_permute", family="moe", fusion="experts", plans=("PermutePlan",), sizes=ROW,
+    inputs=(replace(TOKENS, types=(*FLOATS, *FP8, "e2m1x2", "e8m0", "i8", "u8", "i32")), *ROUTES),
+    outputs=(output("out", "R D", ("x",)),),
+))
+add(Operator(
+    name="moe_permute_quantize", family="moe", fusion="experts", plans=("PermuteQuantizePlan",),
+    sizes=ROW,
+    inputs=(TOKENS, *ROUTES),
+    outputs=(quantized("out", replace(TOKENS, shape="R D")),),
+))
+add(Operator(
+    name="moe_combine", family="moe", fusion="experts", plans=("CombinePlan",),
+    sizes=ROW | {"K": 4},
+    # Without places, y is [N, K, D].
+    inputs=(Tensor("y", "R D"), Tensor("weights", "N K"), indices("places", "N K", optional=True)),
+    options=options(
+        "CombineOptions", SCALE, Tensor("shared", "N D", ("y",), optional=True),
+        Tensor("shared_gate", "N 1?", optional=True, needs="shared"),
+    ),
+    outputs=(output("out", "N D", ("y",), may_alias=("shared",)),),
+))
+
+# The top-k of sparse attention. D is the number of candidates.
+
+add(Operator(
+    name="top_k_indices", family="moe", fusion="top_k", plans=("TopKPlan",),
+    sizes={"D": 1000, "K": 64},
+    inputs=(Tensor("scores", "N D"),),
+    options=options(
+        "TopKOptions", indices("starts", "N", optional=True), indices("ends", "N", optional=True),
+        Tensor("block_table", "N row_blocks", INTEGERS, "window_blocks", optional=True),
+        Integer("block_size", 0, needs="block_table"),
+    ),
+    outputs=(output("out", "N K", ("i32",), holds="candidates"),),
+))

@@ -50,11 +50,8 @@ def binding(operator: Any) -> str:
         later = read_appended(each, each.name)
         body.append(f"{'' if later else 'const '}{cpp_type(each)} {each.name} = {read(each)};")
         appended += later
-    largest = next(
-        each.name
-        for each in operator.inputs + operator.outputs
-        if isinstance(each, kinds.Tensor) and each.holds in ("values", "codes")
-    )
+    views = [each for each in operator.inputs + operator.outputs if isinstance(each, kinds.Tensor)]
+    largest = next((each for each in views if each.holds in ("values", "codes")), views[0]).name
     names = ", ".join(each.name for each in parameters(operator))
     work = f"[](auto&... all) {{ {operator.name}(all...); }}"
     return f"""template <class Source>

@@ -84,6 +84,7 @@ def row(operator: Any) -> str:
     bundles = {leaf.name: names[each.cpp] for each in applied for leaf in kinds.walk(each.fields)}
     fields = [
         quoted(operator.name),
+        quoted(operator.family),
         listed([*(parameter(each, operator, bundles) for each in operator.leaves), ""]),
         listed(
             listed([quoted(names[each.cpp]), quoted(each.over), str(each.optional).lower()])

@@ -26,6 +26,9 @@ static_assert(same(MORTAR_NEOX, Pairing::neox));
 static_assert(same(MORTAR_INTERLEAVED, Pairing::interleaved));
 static_assert(same(MORTAR_SECTIONS_CHUNKED, SectionLayout::chunked));
 static_assert(same(MORTAR_SECTIONS_INTERLEAVED, SectionLayout::interleaved));
+static_assert(same(MORTAR_SCORING_SOFTMAX, Scoring::softmax));
+static_assert(same(MORTAR_SCORING_SIGMOID, Scoring::sigmoid));
+static_assert(same(MORTAR_SCORING_SQRT_SOFTPLUS, Scoring::sqrt_softplus));
 
 static Quant to_cpp(const mortar_quant& from) {
   return {.format = static_cast<mortar::Format>(from.format),
@@ -159,6 +162,41 @@ static LogprobsOutputs to_cpp(const mortar_logprobs_outputs& from) {
           .top_ids = to_cpp(from.top_ids),
           .top_values = to_cpp(from.top_values),
           .logsumexp = to_cpp(from.logsumexp)};
+}
+
+static RouteOptions to_cpp(const mortar_route_options& from) {
+  return {.renormalize = from.renormalize,
+          .bias = to_cpp(from.bias),
+          .groups = unless_zero(from.groups, RouteOptions().groups),
+          .top_groups = unless_zero(from.top_groups, RouteOptions().top_groups),
+          .scale = unless_zero(from.scale, RouteOptions().scale),
+          .expert_scales = to_cpp(from.expert_scales),
+          .ids = to_cpp(from.ids)};
+}
+
+static SortOptions to_cpp(const mortar_sort_options& from) {
+  return {.block = unless_zero(from.block, SortOptions().block),
+          .expert_map = to_cpp(from.expert_map)};
+}
+
+static SortedRoutes to_cpp(const mortar_sorted_routes& from) {
+  return {.routes = to_cpp(from.routes),
+          .places = to_cpp(from.places),
+          .offsets = to_cpp(from.offsets),
+          .block_experts = to_cpp(from.block_experts)};
+}
+
+static CombineOptions to_cpp(const mortar_combine_options& from) {
+  return {.scale = unless_zero(from.scale, CombineOptions().scale),
+          .shared = to_cpp(from.shared),
+          .shared_gate = to_cpp(from.shared_gate)};
+}
+
+static TopKOptions to_cpp(const mortar_top_k_options& from) {
+  return {.starts = to_cpp(from.starts),
+          .ends = to_cpp(from.ends),
+          .block_table = to_cpp(from.block_table),
+          .block_size = from.block_size};
 }
 
 }  // namespace mortar::c
@@ -432,5 +470,60 @@ mortar_status mortar_log_softmax(const mortar_view* logits, const mortar_view* o
   return status_of([&] {
     mortar::log_softmax(to_cpp(or_zeroed(logits)), to_cpp(or_zeroed(out)),
                         to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_moe_route(const mortar_view* logits, mortar_scoring scoring,
+                               const mortar_view* weights, const mortar_view* expert_ids,
+                               const mortar_route_options* options, const mortar_context* context) {
+  return status_of([&] {
+    mortar::moe_route(to_cpp(or_zeroed(logits)), static_cast<mortar::Scoring>(scoring),
+                      to_cpp(or_zeroed(weights)), to_cpp(or_zeroed(expert_ids)),
+                      to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_moe_sort(const mortar_view* ids, const mortar_sorted_routes* out,
+                              const mortar_sort_options* options, const mortar_context* context) {
+  return status_of([&] {
+    mortar::moe_sort(to_cpp(or_zeroed(ids)), to_cpp(or_zeroed(out)), to_cpp(or_zeroed(options)),
+                     to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_moe_permute(const mortar_view* x, const mortar_view* routes, int64_t top_k,
+                                 const mortar_view* out, const mortar_context* context) {
+  return status_of([&] {
+    mortar::moe_permute(to_cpp(or_zeroed(x)), to_cpp(or_zeroed(routes)), top_k,
+                        to_cpp(or_zeroed(out)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_moe_permute_quantize(const mortar_view* x, const mortar_view* routes,
+                                          int64_t top_k, const mortar_quantized* out,
+                                          const mortar_context* context) {
+  return status_of([&] {
+    mortar::moe_permute_quantize(to_cpp(or_zeroed(x)), to_cpp(or_zeroed(routes)), top_k,
+                                 to_cpp(or_zeroed(out)), to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_moe_combine(const mortar_view* y, const mortar_view* weights,
+                                 const mortar_view* places, const mortar_view* out,
+                                 const mortar_combine_options* options,
+                                 const mortar_context* context) {
+  return status_of([&] {
+    mortar::moe_combine(to_cpp(or_zeroed(y)), to_cpp(or_zeroed(weights)), to_cpp(or_zeroed(places)),
+                        to_cpp(or_zeroed(out)), to_cpp(or_zeroed(options)),
+                        to_cpp(or_zeroed(context)));
+  });
+}
+
+mortar_status mortar_top_k_indices(const mortar_view* scores, const mortar_view* out,
+                                   const mortar_top_k_options* options,
+                                   const mortar_context* context) {
+  return status_of([&] {
+    mortar::top_k_indices(to_cpp(or_zeroed(scores)), to_cpp(or_zeroed(out)),
+                          to_cpp(or_zeroed(options)), to_cpp(or_zeroed(context)));
   });
 }

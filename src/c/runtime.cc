@@ -71,6 +71,10 @@ int64_t mortar_sampling_workspace_bytes(int64_t rows, int64_t vocabulary, bool h
   return mortar::sampling_workspace_bytes(rows, vocabulary, histories);
 }
 
+int64_t mortar_moe_sorted_length(int64_t routes, int64_t experts, int64_t block) {
+  return mortar::moe_sorted_length(routes, experts, mortar::c::unless_zero(block, int64_t{1}));
+}
+
 const char* mortar_version() { return mortar::version(); }
 
 const char* mortar_instruction_set() {

@@ -49,6 +49,12 @@ inline constexpr auto kSectionLayoutNames = std::to_array<Named<SectionLayout>>(
     {"interleaved", SectionLayout::interleaved},
 });
 
+inline constexpr auto kScoringNames = std::to_array<Named<Scoring>>({
+    {"softmax", Scoring::softmax},
+    {"sigmoid", Scoring::sigmoid},
+    {"sqrt_softplus", Scoring::sqrt_softplus},
+});
+
 template <class Source>
 void call_quantize(Source& from) {
   const auto work = [](auto&... all) { quantize(all...); };
@@ -523,6 +529,91 @@ void call_log_softmax(Source& from) {
   from.run(logits, work, logits, out, options);
 }
 
+template <class Source>
+void call_moe_route(Source& from) {
+  const auto work = [](auto&... all) { moe_route(all...); };
+  const View logits = from.input("logits");
+  const Scoring scoring = from.choice("scoring", kScoringNames);
+  const RouteOptions options = {.renormalize = from.flag("renormalize"),
+                                .bias = from.optional_input("bias"),
+                                .groups = from.integer("groups"),
+                                .top_groups = from.integer("top_groups"),
+                                .scale = from.number("scale"),
+                                .expert_scales = from.optional_input("expert_scales"),
+                                .ids = from.optional_input("ids")};
+  const MutableView weights = from.output("weights");
+  const MutableView expert_ids = from.output("expert_ids");
+  from.run(logits, work, logits, scoring, weights, expert_ids, options);
+}
+
+template <class Source>
+void call_moe_sort(Source& from) {
+  const auto work = [](auto&... all) { moe_sort(all...); };
+  const View ids = from.input("ids");
+  const SortOptions options = {.block = from.integer("block"),
+                               .expert_map = from.optional_input("expert_map")};
+  const SortedRoutes out = {.routes = from.output("routes"),
+                            .places = from.output("places"),
+                            .offsets = from.output("offsets"),
+                            .block_experts = from.output("block_experts")};
+  from.run(ids, work, ids, out, options);
+}
+
+template <class Source>
+void call_moe_permute(Source& from) {
+  const auto work = [](auto&... all) { moe_permute(all...); };
+  const View x = from.input("x");
+  const View routes = from.input("routes");
+  const int64_t top_k = from.integer("top_k");
+  const MutableView out = from.output("out");
+  from.run(x, work, x, routes, top_k, out);
+}
+
+template <class Source>
+void call_moe_permute_quantize(Source& from) {
+  const auto work = [](auto&... all) { moe_permute_quantize(all...); };
+  const View x = from.input("x");
+  const View routes = from.input("routes");
+  const int64_t top_k = from.integer("top_k");
+  const MutableQuantized out = {
+      .quant = {.format = from.choice("format", kFormatNames),
+                .group = from.integer("group"),
+                .pow2 = from.flag("pow2"),
+                .amax_floor = from.number("amax_floor"),
+                .max_code = from.optional_number("max_code").value_or(Quant().max_code),
+                .ocp = from.flag("ocp"),
+                .scale_layout = from.choice("scale_layout", kScaleLayoutNames)},
+      .codes = from.output("codes"),
+      .scales = from.optional_output("scales"),
+      .scale = number_or_tensor<Scale>(from, "scale", "scale_value")};
+  from.run(x, work, x, routes, top_k, out);
+}
+
+template <class Source>
+void call_moe_combine(Source& from) {
+  const auto work = [](auto&... all) { moe_combine(all...); };
+  const View y = from.input("y");
+  const View weights = from.input("weights");
+  const View places = from.optional_input("places");
+  const CombineOptions options = {.scale = from.number("scale"),
+                                  .shared = from.optional_input("shared"),
+                                  .shared_gate = from.optional_input("shared_gate")};
+  const MutableView out = from.output("out");
+  from.run(y, work, y, weights, places, out, options);
+}
+
+template <class Source>
+void call_top_k_indices(Source& from) {
+  const auto work = [](auto&... all) { top_k_indices(all...); };
+  const View scores = from.input("scores");
+  const TopKOptions options = {.starts = from.optional_input("starts"),
+                               .ends = from.optional_input("ends"),
+                               .block_table = from.optional_input("block_table"),
+                               .block_size = from.integer("block_size")};
+  const MutableView out = from.output("out");
+  from.run(scores, work, scores, out, options);
+}
+
 /// In the order of `Operator`.
 template <class Source>
 inline constexpr auto kBindings = std::to_array<Binding<Source>>({
@@ -550,6 +641,12 @@ inline constexpr auto kBindings = std::to_array<Binding<Source>>({
     {"logprobs", call_logprobs<Source>},
     {"softmax", call_softmax<Source>},
     {"log_softmax", call_log_softmax<Source>},
+    {"moe_route", call_moe_route<Source>},
+    {"moe_sort", call_moe_sort<Source>},
+    {"moe_permute", call_moe_permute<Source>},
+    {"moe_permute_quantize", call_moe_permute_quantize<Source>},
+    {"moe_combine", call_moe_combine<Source>},
+    {"top_k_indices", call_top_k_indices<Source>},
 });
 
 }  // namespace mortar::flat

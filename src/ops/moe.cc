@@ -1,6 +1,7 @@
 // The operators of a mixture of experts.
 #include <cmath>
 #include <type_traits>
+#include <utility>
 
 #include "ops/lower.hpp"
 
@@ -189,11 +190,6 @@ void moe_combine(const View& y, const View& weights, const View& places, const M
   plan.weights = factors.number_rows();
   plan.top_k = static_cast<int32_t>(top_k);
   plan.scale = options.scale;
-  if (places) {
-    plan.tokens.places =
-        lower_lists(call, call.input("places", places, kIntegers).expect_shape(factors.shape()),
-                    y.size(0), IndexArgument::places);
-  }
   const Argument* shared = nullptr;
   if (options.shared || options.shared_gate) {
     shared = &call.input("shared", options.shared, y.dtype).expect_shape({tokens, width});
@@ -206,6 +202,10 @@ void moe_combine(const View& y, const View& weights, const View& places, const M
     plan.shared_gate = {gate.data, 0, gate.byte_stride(0), 0, gate->dtype};
   }
   plan.out = call.output("out", out, y.dtype, {shared}).expect_shape({tokens, width}).single_rows();
+  if (places) {
+    const Argument& lists = call.input("places", places, kIntegers).expect_shape(factors.shape());
+    plan.tokens.places = lower_lists(call, lists, y.size(0), IndexArgument::places);
+  }
   plan.grid = {.tokens = tokens,
                .parts = {{1, static_cast<int32_t>(width)}},
                .dtype = y.dtype,

@@ -30,6 +30,12 @@ enum class Operator : uint8_t {
   logprobs,
   softmax,
   log_softmax,
+  moe_route,
+  moe_sort,
+  moe_permute,
+  moe_permute_quantize,
+  moe_combine,
+  top_k_indices,
 };
 
 inline constexpr const char* kOperatorNames[] = {
@@ -57,6 +63,12 @@ inline constexpr const char* kOperatorNames[] = {
     "logprobs",
     "softmax",
     "log_softmax",
+    "moe_route",
+    "moe_sort",
+    "moe_permute",
+    "moe_permute_quantize",
+    "moe_combine",
+    "top_k_indices",
 };
 
 /// The most views that an operator takes, and the most that one writes.

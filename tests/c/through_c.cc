@@ -433,6 +433,76 @@ mortar_status call_through_c(const Invocation& call, const mortar_context* conte
           .workspace = c_view(call.find("workspace"))};
       return mortar_log_softmax(&logits, &out, &options, context);
     }
+    case Op::moe_route: {
+      const mortar_view logits = c_view(call.find("logits"));
+      const mortar_scoring scoring = call.get<mortar_scoring>("scoring");
+      const mortar_view weights = c_view(call.find("weights"));
+      const mortar_view expert_ids = c_view(call.find("expert_ids"));
+      const mortar_route_options options = {
+          .renormalize = call.get<bool>("renormalize"),
+          .bias = c_view(call.find("bias")),
+          .groups = zero_if_default<int64_t>(call.get<int64_t>("groups"), 1.0),
+          .top_groups = zero_if_default<int64_t>(call.get<int64_t>("top_groups"), 1.0),
+          .scale = zero_if_default<float>(call.get<float>("scale"), 1.0),
+          .expert_scales = c_view(call.find("expert_scales")),
+          .ids = c_view(call.find("ids"))};
+      return mortar_moe_route(&logits, scoring, &weights, &expert_ids, &options, context);
+    }
+    case Op::moe_sort: {
+      const mortar_view ids = c_view(call.find("ids"));
+      const mortar_sorted_routes out = {.routes = c_view(call.find("routes")),
+                                        .places = c_view(call.find("places")),
+                                        .offsets = c_view(call.find("offsets")),
+                                        .block_experts = c_view(call.find("block_experts"))};
+      const mortar_sort_options options = {
+          .block = zero_if_default<int64_t>(call.get<int64_t>("block"), 1.0),
+          .expert_map = c_view(call.find("expert_map"))};
+      return mortar_moe_sort(&ids, &out, &options, context);
+    }
+    case Op::moe_permute: {
+      const mortar_view x = c_view(call.find("x"));
+      const mortar_view routes = c_view(call.find("routes"));
+      const int64_t top_k = call.get<int64_t>("top_k");
+      const mortar_view out = c_view(call.find("out"));
+      return mortar_moe_permute(&x, &routes, top_k, &out, context);
+    }
+    case Op::moe_permute_quantize: {
+      const mortar_view x = c_view(call.find("x"));
+      const mortar_view routes = c_view(call.find("routes"));
+      const int64_t top_k = call.get<int64_t>("top_k");
+      const mortar_quantized out = {
+          .quant = {.format = call.get<mortar_format>("format"),
+                    .group = call.get<int64_t>("group"),
+                    .pow2 = call.get<bool>("pow2"),
+                    .amax_floor = zero_if_default<float>(call.get<float>("amax_floor"), 1e-10),
+                    .max_code = call.get<float>("max_code"),
+                    .ocp = call.get<bool>("ocp"),
+                    .scale_layout = call.get<mortar_scale_layout>("scale_layout")},
+          .codes = c_view(call.find("codes")),
+          .scales = c_view(call.find("scales")),
+          .scale = c_number_or_view<mortar_scale>(call, "scale")};
+      return mortar_moe_permute_quantize(&x, &routes, top_k, &out, context);
+    }
+    case Op::moe_combine: {
+      const mortar_view y = c_view(call.find("y"));
+      const mortar_view weights = c_view(call.find("weights"));
+      const mortar_view places = c_view(call.find("places"));
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_combine_options options = {
+          .scale = zero_if_default<float>(call.get<float>("scale"), 1.0),
+          .shared = c_view(call.find("shared")),
+          .shared_gate = c_view(call.find("shared_gate"))};
+      return mortar_moe_combine(&y, &weights, &places, &out, &options, context);
+    }
+    case Op::top_k_indices: {
+      const mortar_view scores = c_view(call.find("scores"));
+      const mortar_view out = c_view(call.find("out"));
+      const mortar_top_k_options options = {.starts = c_view(call.find("starts")),
+                                            .ends = c_view(call.find("ends")),
+                                            .block_table = c_view(call.find("block_table")),
+                                            .block_size = call.get<int64_t>("block_size")};
+      return mortar_top_k_indices(&scores, &out, &options, context);
+    }
   }
   return MORTAR_OTHER_ERROR;
 }

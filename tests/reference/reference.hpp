@@ -69,5 +69,17 @@ void softmax(const View& logits, const MutableView& out, const SoftmaxOptions& o
              Expected& expected);
 void log_softmax(const View& logits, const MutableView& out, const SoftmaxOptions& options,
                  Expected& expected);
+void moe_route(const View& logits, Scoring scoring, const MutableView& weights,
+               const MutableView& expert_ids, const RouteOptions& options, Expected& expected);
+void moe_sort(const View& ids, const SortedRoutes& out, const SortOptions& options,
+              Expected& expected);
+void moe_permute(const View& x, const View& routes, int64_t top_k, const MutableView& out,
+                 Expected& expected);
+void moe_permute_quantize(const View& x, const View& routes, int64_t top_k,
+                          const MutableQuantized& out, Expected& expected);
+void moe_combine(const View& y, const View& weights, const View& places, const MutableView& out,
+                 const CombineOptions& options, Expected& expected);
+void top_k_indices(const View& scores, const MutableView& out, const TopKOptions& options,
+                   Expected& expected);
 
 }  // namespace mortar::reference

@@ -71,6 +71,15 @@ enum class Content {
   token_ids,
   token_counts,
   token_mask,
+  expert_ids,
+  expert_map,
+  routes,
+  places,
+  offsets,
+  starts,
+  ends,
+  window_blocks,
+  candidates,
 };
 
 /// One argument of a flat call.
@@ -118,6 +127,7 @@ struct Signature {
   };
 
   std::string_view name;
+  std::string_view family;
   std::vector<Parameter> parameters;
   std::vector<Applied> bundles;
   std::map<std::string_view, int64_t> sizes;

@@ -9,6 +9,7 @@ std::vector<Signature> make_signatures() {
   std::vector<Signature> rows;
   rows.push_back(
       {"quantize",
+       "quantize",
        {
            {.name = "x",
             .kind = Kind::tensor,
@@ -52,6 +53,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 512}}});
   rows.push_back(
       {"dequantize",
+       "quantize",
        {
            {.name = "format",
             .kind = Kind::choice,
@@ -93,6 +95,7 @@ std::vector<Signature> make_signatures() {
        {{"Quantized", "out", false}},
        {{"D", 512}}});
   rows.push_back({"rms_norm",
+                  "norm",
                   {
                       {.name = "x",
                        .kind = Kind::tensor,
@@ -134,6 +137,7 @@ std::vector<Signature> make_signatures() {
                   {},
                   {{"D", 512}}});
   rows.push_back({"layer_norm",
+                  "norm",
                   {
                       {.name = "x",
                        .kind = Kind::tensor,
@@ -181,6 +185,7 @@ std::vector<Signature> make_signatures() {
                   {{"D", 512}}});
   rows.push_back(
       {"rms_norm_quantize",
+       "norm",
        {
            {.name = "x",
             .kind = Kind::tensor,
@@ -248,6 +253,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 512}}});
   rows.push_back(
       {"layer_norm_quantize",
+       "norm",
        {
            {.name = "x",
             .kind = Kind::tensor,
@@ -319,6 +325,7 @@ std::vector<Signature> make_signatures() {
        {{"Quantized", "x", false}},
        {{"D", 512}}});
   rows.push_back({"gated_activation",
+                  "activation",
                   {
                       {.name = "gate",
                        .kind = Kind::tensor,
@@ -364,6 +371,7 @@ std::vector<Signature> make_signatures() {
                   {{"D", 512}}});
   rows.push_back(
       {"gated_activation_quantize",
+       "activation",
        {
            {.name = "gate",
             .kind = Kind::tensor,
@@ -432,6 +440,7 @@ std::vector<Signature> make_signatures() {
        {{"Quantized", "gate", false}},
        {{"D", 512}}});
   rows.push_back({"rms_norm_gated",
+                  "norm",
                   {
                       {.name = "x",
                        .kind = Kind::tensor,
@@ -471,6 +480,7 @@ std::vector<Signature> make_signatures() {
                   {{"D", 128}}});
   rows.push_back(
       {"rms_norm_gated_quantize",
+       "norm",
        {
            {.name = "x",
             .kind = Kind::tensor,
@@ -535,6 +545,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"apply_rope",
+       "rope",
        {
            {.name = "q",
             .kind = Kind::tensor,
@@ -602,6 +613,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"qk_norm_rope",
+       "rope",
        {
            {.name = "q",
             .kind = Kind::tensor,
@@ -684,6 +696,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"write_kv_cache",
+       "kv_cache",
        {
            {.name = "k",
             .kind = Kind::tensor,
@@ -722,6 +735,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}, {"Dv", 128}}});
   rows.push_back(
       {"qk_norm_rope_cache",
+       "kv_cache",
        {
            {.name = "q",
             .kind = Kind::tensor,
@@ -828,6 +842,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}, {"Dv", 128}}});
   rows.push_back(
       {"gather_kv_cache",
+       "kv_cache",
        {
            {.name = "cache",
             .kind = Kind::tensor,
@@ -857,6 +872,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"mla_norm_rope_cache",
+       "deepseek",
        {
            {.name = "latent",
             .kind = Kind::tensor,
@@ -929,6 +945,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 512}, {"Dv", 64}}});
   rows.push_back(
       {"indexer_rope_quantize_cache",
+       "deepseek",
        {
            {.name = "q",
             .kind = Kind::tensor,
@@ -1027,6 +1044,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"write_indexer_cache",
+       "deepseek",
        {
            {.name = "k",
             .kind = Kind::tensor,
@@ -1053,6 +1071,7 @@ std::vector<Signature> make_signatures() {
        {{"D", 128}}});
   rows.push_back(
       {"gather_indexer_cache",
+       "deepseek",
        {
            {.name = "cache",
             .kind = Kind::tensor,
@@ -1087,6 +1106,7 @@ std::vector<Signature> make_signatures() {
        {},
        {{"D", 128}}});
   rows.push_back({"sample",
+                  "sampling",
                   {
                       {.name = "logits",
                        .kind = Kind::tensor,
@@ -1196,6 +1216,7 @@ std::vector<Signature> make_signatures() {
                   {},
                   {{"D", 1000}}});
   rows.push_back({"filter_logits",
+                  "sampling",
                   {
                       {.name = "logits",
                        .kind = Kind::tensor,
@@ -1295,6 +1316,7 @@ std::vector<Signature> make_signatures() {
                   {},
                   {{"D", 1000}}});
   rows.push_back({"logprobs",
+                  "sampling",
                   {
                       {.name = "logits",
                        .kind = Kind::tensor,
@@ -1366,6 +1388,7 @@ std::vector<Signature> make_signatures() {
                   {},
                   {{"D", 1000}}});
   rows.push_back({"softmax",
+                  "sampling",
                   {
                       {.name = "logits",
                        .kind = Kind::tensor,
@@ -1399,6 +1422,7 @@ std::vector<Signature> make_signatures() {
                   {},
                   {{"D", 1000}}});
   rows.push_back({"log_softmax",
+                  "sampling",
                   {
                       {.name = "logits",
                        .kind = Kind::tensor,
@@ -1431,6 +1455,251 @@ std::vector<Signature> make_signatures() {
                   },
                   {},
                   {{"D", 1000}}});
+  rows.push_back({"moe_route",
+                  "moe",
+                  {
+                      {.name = "logits",
+                       .kind = Kind::tensor,
+                       .shape = "N D",
+                       .holds = Content::values,
+                       .types = {DType::f32, DType::f16, DType::bf16}},
+                      {.name = "scoring",
+                       .kind = Kind::choice,
+                       .values = {Scoring::softmax, Scoring::sigmoid, Scoring::sqrt_softplus}},
+                      {.name = "renormalize", .kind = Kind::flag, .values = {false, true}},
+                      {.name = "bias",
+                       .kind = Kind::tensor,
+                       .shape = "D",
+                       .holds = Content::biases,
+                       .types = {DType::f32, DType::f16, DType::bf16},
+                       .optional = true},
+                      {.name = "groups", .kind = Kind::integer, .values = {1.0}},
+                      {.name = "top_groups", .kind = Kind::integer, .values = {1.0}},
+                      {.name = "scale", .kind = Kind::number, .values = {1.0, 2.5, -0.3}},
+                      {.name = "expert_scales",
+                       .kind = Kind::tensor,
+                       .shape = "D",
+                       .holds = Content::weights,
+                       .types = {DType::f32, DType::f16, DType::bf16},
+                       .optional = true},
+                      {.name = "ids",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::expert_ids,
+                       .types = {DType::i32, DType::i64},
+                       .optional = true},
+                      {.name = "weights",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::values,
+                       .types = {DType::f32},
+                       .written = true},
+                      {.name = "expert_ids",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::expert_ids,
+                       .types = {DType::i32},
+                       .written = true},
+                  },
+                  {},
+                  {{"D", 64}, {"K", 4}}});
+  rows.push_back({"moe_sort",
+                  "moe",
+                  {
+                      {.name = "ids",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::expert_ids,
+                       .types = {DType::i32, DType::i64}},
+                      {.name = "block", .kind = Kind::integer, .values = {1.0, 16.0, 3.0, 64.0}},
+                      {.name = "expert_map",
+                       .kind = Kind::tensor,
+                       .shape = "all_experts",
+                       .holds = Content::expert_map,
+                       .types = {DType::i32, DType::i64},
+                       .optional = true},
+                      {.name = "routes",
+                       .kind = Kind::tensor,
+                       .shape = "R",
+                       .holds = Content::routes,
+                       .types = {DType::i32},
+                       .written = true},
+                      {.name = "places",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::places,
+                       .types = {DType::i32},
+                       .written = true},
+                      {.name = "offsets",
+                       .kind = Kind::tensor,
+                       .shape = "D+1",
+                       .holds = Content::offsets,
+                       .types = {DType::i32},
+                       .written = true},
+                      {.name = "block_experts",
+                       .kind = Kind::tensor,
+                       .shape = "route_blocks",
+                       .holds = Content::expert_ids,
+                       .types = {DType::i32},
+                       .written = true},
+                  },
+                  {},
+                  {{"D", 64}, {"K", 4}}});
+  rows.push_back(
+      {"moe_permute",
+       "moe",
+       {
+           {.name = "x",
+            .kind = Kind::tensor,
+            .shape = "N D",
+            .holds = Content::values,
+            .types = {DType::f32, DType::f16, DType::bf16, DType::e4m3, DType::e4m3fnuz,
+                      DType::e5m2, DType::e2m1x2, DType::e8m0, DType::i8, DType::u8, DType::i32}},
+           {.name = "routes",
+            .kind = Kind::tensor,
+            .shape = "R",
+            .holds = Content::routes,
+            .types = {DType::i32, DType::i64}},
+           {.name = "top_k", .kind = Kind::integer, .values = {4.0, 1.0, 7.0}},
+           {.name = "out",
+            .kind = Kind::tensor,
+            .shape = "R D",
+            .holds = Content::values,
+            .like = "x",
+            .written = true},
+       },
+       {},
+       {{"D", 512}}});
+  rows.push_back(
+      {"moe_permute_quantize",
+       "moe",
+       {
+           {.name = "x",
+            .kind = Kind::tensor,
+            .shape = "N D",
+            .holds = Content::values,
+            .types = {DType::f32, DType::f16, DType::bf16}},
+           {.name = "routes",
+            .kind = Kind::tensor,
+            .shape = "R",
+            .holds = Content::routes,
+            .types = {DType::i32, DType::i64}},
+           {.name = "top_k", .kind = Kind::integer, .values = {4.0, 1.0, 7.0}},
+           {.name = "format",
+            .kind = Kind::choice,
+            .bundle = "Quantized",
+            .values = {Format::e4m3, Format::e4m3fnuz, Format::e5m2, Format::int8, Format::mxfp8,
+                       Format::mxfp4, Format::nvfp4}},
+           {.name = "group", .kind = Kind::integer, .bundle = "Quantized", .values = {0.0}},
+           {.name = "pow2", .kind = Kind::flag, .bundle = "Quantized", .values = {false, true}},
+           {.name = "amax_floor", .kind = Kind::number, .bundle = "Quantized", .values = {1e-10}},
+           {.name = "max_code", .kind = Kind::number, .bundle = "Quantized", .values = {0.0}},
+           {.name = "ocp", .kind = Kind::flag, .bundle = "Quantized", .values = {false, true}},
+           {.name = "scale_layout",
+            .kind = Kind::choice,
+            .bundle = "Quantized",
+            .values = {ScaleLayout::plain, ScaleLayout::swizzled, ScaleLayout::packed}},
+           {.name = "codes",
+            .kind = Kind::tensor,
+            .bundle = "Quantized",
+            .shape = "R _",
+            .holds = Content::codes,
+            .written = true},
+           {.name = "scales",
+            .kind = Kind::tensor,
+            .bundle = "Quantized",
+            .shape = "R _",
+            .holds = Content::scales,
+            .optional = true,
+            .written = true},
+           {.name = "scale",
+            .kind = Kind::number_or_tensor,
+            .bundle = "Quantized",
+            .shape = "1",
+            .types = {DType::f32}},
+       },
+       {{"Quantized", "x", false}},
+       {{"D", 512}}});
+  rows.push_back({"moe_combine",
+                  "moe",
+                  {
+                      {.name = "y",
+                       .kind = Kind::tensor,
+                       .shape = "R D",
+                       .holds = Content::values,
+                       .types = {DType::f32, DType::f16, DType::bf16}},
+                      {.name = "weights",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::values,
+                       .types = {DType::f32, DType::f16, DType::bf16}},
+                      {.name = "places",
+                       .kind = Kind::tensor,
+                       .shape = "N K",
+                       .holds = Content::places,
+                       .types = {DType::i32, DType::i64},
+                       .optional = true},
+                      {.name = "scale", .kind = Kind::number, .values = {1.0, 2.5, -0.3}},
+                      {.name = "shared",
+                       .kind = Kind::tensor,
+                       .shape = "N D",
+                       .holds = Content::values,
+                       .like = "y",
+                       .optional = true},
+                      {.name = "shared_gate",
+                       .kind = Kind::tensor,
+                       .needs = "shared",
+                       .shape = "N 1?",
+                       .holds = Content::values,
+                       .types = {DType::f32, DType::f16, DType::bf16},
+                       .optional = true},
+                      {.name = "out",
+                       .kind = Kind::tensor,
+                       .shape = "N D",
+                       .holds = Content::values,
+                       .like = "y",
+                       .may_alias = {"shared"},
+                       .written = true},
+                  },
+                  {},
+                  {{"D", 512}, {"K", 4}}});
+  rows.push_back(
+      {"top_k_indices",
+       "moe",
+       {
+           {.name = "scores",
+            .kind = Kind::tensor,
+            .shape = "N D",
+            .holds = Content::values,
+            .types = {DType::f32, DType::f16, DType::bf16}},
+           {.name = "starts",
+            .kind = Kind::tensor,
+            .shape = "N",
+            .holds = Content::starts,
+            .types = {DType::i32, DType::i64},
+            .optional = true},
+           {.name = "ends",
+            .kind = Kind::tensor,
+            .shape = "N",
+            .holds = Content::ends,
+            .types = {DType::i32, DType::i64},
+            .optional = true},
+           {.name = "block_table",
+            .kind = Kind::tensor,
+            .shape = "N row_blocks",
+            .holds = Content::window_blocks,
+            .types = {DType::i32, DType::i64},
+            .optional = true},
+           {.name = "block_size", .kind = Kind::integer, .needs = "block_table", .values = {0.0}},
+           {.name = "out",
+            .kind = Kind::tensor,
+            .shape = "N K",
+            .holds = Content::candidates,
+            .types = {DType::i32},
+            .written = true},
+       },
+       {},
+       {{"D", 1000}, {"K", 64}}});
   return rows;
 }
 
