@@ -108,6 +108,27 @@ TEST_P(Rows, OfEveryKindAreRight) {
   EXPECT_LE(near_ties * 200, elements) << "the reference leaves too much open";
 }
 
+TEST_P(Rows, AreRightAtTheEndsOfEachOptionsRange) {
+  const std::vector<std::pair<std::string_view, Values>> all = {
+      {"temperature", {1e-44, 1e-35, 1e-30, 1e-6, 0.013, 77, 1e30, 3e38}},
+      {"top_k", {2, 299, 300, 0x1p62}},
+      {"top_p", {0x1p-126, 1e-9, 1 - 0x1p-24}},
+      {"min_p", {1e-44, 1e-20, 1 - 0x1p-24, 1}},
+      {"soft_cap", {1e-44, 1e-20, 0.1, 1e20, 3e38}},
+      {"repetition_penalty", {0x1p-126, 3e38}},
+      {"frequency_penalty", {-3e38, 3e38}}};
+  for (const auto& [name, values] : all) {
+    if (signature_of(GetParam()).find(name) == nullptr) continue;
+    for (const double value : values) {
+      Recipe recipe = on_logits(GetParam(), kKinds, 300, {{name, value}});
+      if (name.ends_with("penalty")) recipe.extras = {"output_ids"};
+      Case test(recipe);
+      fill_rows(test, 0);
+      EXPECT_TRUE(runs_right(test));
+    }
+  }
+}
+
 /// Runs the tasks one at a time in a new order at each use, and notes the most that it was given.
 struct ShuffledPool {
   Random random{1};

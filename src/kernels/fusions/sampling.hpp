@@ -103,7 +103,7 @@ MORTAR_FN void run(SplitRow<Threads>& row, const LogprobsPlan& plan) {
   const int64_t id = plan.ids ? plan.ids(row.index, 0, row.reporter()) : -1;
   if (logits.best == 0) return row.finish([&] { write_no_logprobs(row, plan); });
   const bool greedy = logits.settings.temperature == 0;
-  const Distribution distribution(logits.best, greedy ? 1 : logits.settings.temperature);
+  const Distribution distribution(logits.best, logits.settings.temperature);
   const Key chosen = id >= 0 ? logits.key_at(id) : 0;
   const bool counts = plan.ranks && chosen > logits.kNoFloor;
   const Totals sums = row.reduce(Combine::sum, {}, [&](Chunk chunk, Totals& mass_and_rank) {

@@ -25,15 +25,17 @@ struct Factor {
 
 class Distribution {
  public:
-  /// Outside these temperatures the factors would leave f32's range.
+  /// A temperature of 0 counts as 1, since only the best token is left then.
   MORTAR_FN Distribution(Key best, float temperature)
-      : inverse(1 / static_cast<double>(smaller(larger(temperature, 1e-30F), 1e30F))),
-        to_nats(inverse),
+      : inverse(temperature == 0 ? 1 : 1 / static_cast<double>(temperature)),
+        stretch(inverse > 1e30 ? 0x1p64F : (inverse < 1e-30 ? 0x1p-64F : 1)),
+        to_nats(inverse / stretch),
         max_(value_of(best)),
-        to_bits_(inverse / kLn2),
+        to_bits_(inverse / stretch / kLn2),
         least_(-127 / to_bits_.high) {}
 
   double inverse;  ///< Of the temperature.
+  float stretch;   ///< Of distances, where the factors would otherwise leave f32's range.
   Factor to_nats;
 
   /// x - max, where +inf is as far from +inf as any number is from itself.
@@ -41,6 +43,7 @@ class Distribution {
   MORTAR_FN V distance(V x) const {
     if (__builtin_expect(max_ == kInfinity, 0))
       return select(x == kInfinity, 0.0F, splat<V>(-kInfinity));
+    if (__builtin_expect(stretch != 1, 0)) return (x - max_) * stretch;
     return x - max_;
   }
 
@@ -66,7 +69,7 @@ class Distribution {
 
   /// Whether the mass of this logit rounds to 0.
   [[nodiscard]] MORTAR_FN bool is_weightless(float x) const {
-    return (x - max_) * to_bits_.high < -42;
+    return (x - max_) * stretch * to_bits_.high < -42;
   }
 
   /// `log_total` is from log_of_mass().
