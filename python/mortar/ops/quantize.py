@@ -64,15 +64,21 @@ def _empty_scales(
 
 
 def quantized_outputs(
-    operator: str, x: T, quant: Quant, scale: object, out: object, per_expert: bool = False
+    operator: str,
+    x: T,
+    quant: Quant,
+    scale: object,
+    out: object,
+    per_expert: bool = False,
+    shape: tuple[int, ...] = (),
 ) -> tuple[tuple[T, T | None], tuple[object, ...]]:
-    """(codes, scales) for values shaped like x, and the last arguments of the flat call."""
+    """(codes, scales) for values of `shape`, by default x's, and the end of the flat call."""
     options = flat_quant(operator, quant)
     codes, scales = pair(operator, out)
     written = scales
     lacks_scales = scales is None and quant.group != "static"
     if (codes is None or lacks_scales) and is_array(x):
-        shape, dtype = tuple(x.shape) or (1,), FORMATS[quant.format][0]
+        shape, dtype = shape or tuple(x.shape) or (1,), FORMATS[quant.format][0]
         if codes is None:
             codes = empty(x, (*shape[:-1], shape[-1] // 2) if dtype == _FP4 else shape, dtype)
         if lacks_scales:
