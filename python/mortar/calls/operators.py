@@ -8,8 +8,13 @@ import mortar
 from mortar import Rounding, _kinds, _table
 from mortar.calls.arguments import Arguments
 
-# In Python a number, and elsewhere a size of the outputs.
-_TOP = _kinds.Integer("top", 0, samples=(5, 20, 300))
+# In Python numbers, and elsewhere sizes of the outputs.
+_COUNTS = (
+    _kinds.Integer("top", 0, samples=(5, 20, 300)),
+    _kinds.Integer("top_k", samples=(1, 7, 16)),
+    _kinds.Integer("k", samples=(1, 300, 512)),
+    _kinds.Integer("experts"),
+)
 
 
 class Operator:
@@ -17,8 +22,9 @@ class Operator:
         self.row, self.name, self.flags = row, row.name, Rounding(row.rounding)
         self.function: Callable[..., Any] = getattr(mortar, row.name)
         self.parameters = dict(inspect.signature(self.function).parameters)
-        declared = {each.name: each for each in _kinds.walk(row.arguments)}
-        declared["top"] = _TOP
+        if row.name == "moe_permute":  # With these it is moe_permute_quantize.
+            del self.parameters["quant"], self.parameters["scale"]
+        declared = {each.name: each for each in _kinds.walk(_COUNTS + row.arguments)}
         # The table's entry for each parameter that is an input or an option.
         self.arguments = {
             name: declared[name]
