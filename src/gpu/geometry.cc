@@ -85,7 +85,7 @@ Geometry lay_out_split(const Grid& grid, const SplitNeeds& needs, size_t shared_
   return {.blocks = static_cast<int32_t>(std::min<int64_t>(grid.tokens * slices, kMostBlocks)),
           .block_threads = needs.threads,
           .teams_per_block = 1,
-          .scratch_floats = static_cast<int32_t>(shared_bytes / sizeof(float)),
+          .scratch_floats = static_cast<int32_t>((shared_bytes + 15) / 16 * 4),  // Whole accesses.
           .split = {slices, 0, slices > 1 ? needs.steps : 0}};
 }
 
