@@ -93,6 +93,11 @@ TEST(COperators, KnowTheSizeOfAWorkspace) {
   }
 }
 
+TEST(COperators, KnowTheLengthOfSortedRoutes) {
+  EXPECT_EQ(mortar_moe_sorted_length(6, 5, 4), 20);
+  EXPECT_EQ(mortar_moe_sorted_length(6, 5, 0), 6) << "a block of 0 is the default";
+}
+
 TEST(COperators, UpdateAResidualWithNoOutputInPlace) {
   Case test = on_cpu({.residual = ResidualKind::in_place});
   Invocation without_output = test;

@@ -15,8 +15,9 @@ add_library(mortar_test_cases OBJECT
   accuracy_test.cc errors_test.cc faults_test.cc formats_test.cc gpu_test.cc
   invariance_test.cc property_test.cc)
 # Apart, because the interpreter of SASS cannot run them.
-add_library(mortar_sampling_cases OBJECT
-  sampling_noise_test.cc sampling_rows_test.cc sampling_test.cc)
+add_library(mortar_selection_cases OBJECT
+  moe_errors_test.cc moe_route_test.cc moe_test.cc sampling_noise_test.cc sampling_rows_test.cc
+  sampling_test.cc top_k_test.cc)
 add_library(mortar_golden_main OBJECT golden.cc)
 
 if(CMAKE_CUDA_COMPILER)
@@ -31,7 +32,7 @@ function(mortar_test_program name)
   target_link_libraries(${name} PRIVATE mortar_test_support mortar_reference ${ARGN})
 endfunction()
 
-mortar_test_program(mortar_tests mortar mortar_test_cases mortar_sampling_cases mortar_test_main)
+mortar_test_program(mortar_tests mortar mortar_test_cases mortar_selection_cases mortar_test_main)
 mortar_test_program(mortar_golden mortar mortar_golden_main)
 # A program of its own, because it replaces malloc, as sanitizers do too.
 mortar_test_program(mortar_memory_tests mortar mortar_test_main)
@@ -40,7 +41,7 @@ target_sources(mortar_memory_tests PRIVATE heap.cc memory_test.cc)
 mortar_test_program(mortar_thread_tests mortar mortar_test_main OpenMP::OpenMP_CXX TBB::tbb)
 target_sources(mortar_thread_tests PRIVATE threads_test.cc)
 if(TARGET mortar_sim)
-  mortar_test_program(mortar_tests_sim mortar_sim mortar_test_cases mortar_sampling_cases
+  mortar_test_program(mortar_tests_sim mortar_sim mortar_test_cases mortar_selection_cases
                       mortar_test_main)
   mortar_test_program(mortar_golden_sim mortar_sim mortar_golden_main)
 endif()
@@ -48,8 +49,8 @@ endif()
 target_link_libraries(mortar_golden_main PUBLIC mortar_test_support)
 target_link_libraries(mortar_test_main PUBLIC mortar_test_support GTest::gtest Threads::Threads)
 target_link_libraries(mortar_test_cases PUBLIC mortar_test_main)
-target_link_libraries(mortar_sampling_cases PUBLIC mortar_test_main)
-foreach(target mortar_test_support mortar_test_main mortar_test_cases mortar_sampling_cases
+target_link_libraries(mortar_selection_cases PUBLIC mortar_test_main)
+foreach(target mortar_test_support mortar_test_main mortar_test_cases mortar_selection_cases
                mortar_golden_main mortar_memory_tests mortar_thread_tests)
   mortar_warnings(${target})
   # Only the reference's loops need speed, and GoogleTest's macros are slow to optimise.
@@ -77,9 +78,10 @@ if(TARGET mortar_sim)
   foreach(warp 32 64)
     foreach(order forward reverse)
       set(filter "-OnCpu*:OnCuda*")
-      # The operators on logits are slow to simulate, and take each warp size and order once.
+      # Sampling and experts are slow to simulate, and take each warp size and order once.
       if("${warp}.${order}" MATCHES "32.reverse|64.forward")
-        string(APPEND filter ":Sampling*:*/sample:*/filter_logits:*/logprobs:*/*softmax")
+        string(APPEND filter ":Sampling*:*/sample:*/filter_logits:*/logprobs:*/*softmax"
+                             ":Moe*:TopK*:*/moe_*:*/top_k_indices")
       endif()
       mortar_test_back_end(gpu-sim sim.warp${warp}.${order} _sim "${filter}"
                            MORTAR_SIM_WARP=${warp} MORTAR_SIM_ORDER=${order})

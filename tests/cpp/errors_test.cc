@@ -58,19 +58,6 @@ TEST_P(Errors, AnOptionThatIsNoValueOfItsKindIsRefused) {
   }
 }
 
-struct Mistake {
-  std::string_view blamed;
-  std::function<void(Case&)> make;
-};
-
-void expect_refused(const Recipe& recipe, const std::vector<Mistake>& mistakes) {
-  for (const Mistake& mistake : mistakes) {
-    Case test(recipe);
-    mistake.make(test);
-    EXPECT_TRUE(is_refused(test, mistake.blamed)) << "mistake " << &mistake - mistakes.data();
-  }
-}
-
 /// Tries the mistakes on every operator that has an argument called `sign`.
 void expect_refused_where(std::string_view sign, Recipe recipe,
                           const std::vector<Mistake>& mistakes) {
@@ -78,11 +65,6 @@ void expect_refused_where(std::string_view sign, Recipe recipe,
     recipe.op = op;
     expect_refused(recipe, mistakes);
   }
-}
-
-/// The mistake of giving an option this value.
-Mistake setting(std::string_view option, Scalar value) {
-  return {option, [=](Case& c) { c.numbers[option] = value; }};
 }
 
 TEST(Options, Eps) { expect_refused_where("eps", {}, {setting("eps", -1e-6F)}); }
@@ -260,12 +242,6 @@ TEST(Overlap, TransposedSlicesOfPackedQkvRotateInPlace) {
   EXPECT_TRUE(runs_right(test));
 }
 
-/// The CPU refuses the call. A GPU skips the token, computes the others and reports it afterwards.
-void expect_index_fault(Case& test, std::string_view name) {
-  EXPECT_TRUE(names(test, test.device.is_gpu() ? test.check() : test.check_refusal(), name));
-  EXPECT_NO_THROW(synchronize(test.device)) << "reporting a fault clears it";
-}
-
 TEST(Indices, OutOfRangeAreReportedAndTouchNothing) {
   struct BadIndex {
     std::string_view name;
@@ -288,7 +264,7 @@ TEST(Indices, OutOfRangeAreReportedAndTouchNothing) {
 }
 
 TEST(Indices, BadLengthsAreReportedAndTouchNothingOutOfBounds) {
-  for (const Op op : operators_taking("block_table")) {
+  for (const Op op : operators_taking("cumulative_lengths")) {
     // Falling; longer than the block table allows; past the output; negative.
     for (const std::vector<double>& lengths : std::vector<std::vector<double>>{
              {0, 3, 1, 5}, {0, 0, 0, 5}, {0, 4, 8, 12}, {0, -2, 1, 5}}) {

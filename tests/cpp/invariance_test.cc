@@ -103,14 +103,16 @@ TEST_P(Invariance, ZeroTokensDoNothing) {
     for (auto& [name, argument] : test.arguments) {
       if (reference::element_count(argument.view) == 0) argument.view.data = nullptr;
     }
-    ASSERT_TRUE(is_right(test, test.check_refusal()));
+    // A sort of nothing still has offsets.
+    ASSERT_TRUE(is_right(test, test.find("offsets") ? test.check() : test.check_refusal()));
   }
   EXPECT_TRUE(runs_right({.op = GetParam()}));
 }
 
 TEST_P(Invariance, MoreTokensThanAGridAxisHolds) {
-  if (on_simulator() && signature_of(GetParam()).splits_rows()) {
-    GTEST_SKIP() << "a block and 16 KiB for each row are too much to simulate";
+  if (on_simulator() &&
+      (signature_of(GetParam()).splits_rows() || GetParam() == Op::top_k_indices)) {
+    GTEST_SKIP() << "a large block for each row is too much to simulate";
   }
   for (const int64_t tokens : {65536, 65536 + 4099}) {
     if (on_simulator() && tokens == 65536)
@@ -184,6 +186,8 @@ Recipe large(Op op) {
           .residual = ResidualKind::in_place};
 }
 
+bool uses_threads(Op op) { return op != Op::moe_sort; }
+
 /// A pool that starts a thread for each of three uneven ranges, and counts its uses.
 void three_threads(int64_t tasks, TaskRange run, void* closure, void* uses) {
   ++*static_cast<std::atomic<int>*>(uses);
@@ -235,7 +239,7 @@ TEST_P(OnCpu, EveryVariantMayBeCutIntoManyTasks) {
     Case test(recipe, Device::cpu());
     int64_t tasks = 0;
     expect_same_memory(test, [&] { test.launch({nullptr, 13, backwards, &tasks}); });
-    EXPECT_GT(tasks, 1) << describe(recipe);
+    EXPECT_EQ(tasks > 1, uses_threads(GetParam())) << describe(recipe);
   }
 }
 
@@ -278,7 +282,7 @@ TEST_P(OnCpu, ASuppliedPoolRunsLargeCallsOnly) {
   Case test(large(GetParam()), Device::cpu());
   const uint64_t serial = test.check({.threads = 1}).hash;
   EXPECT_TRUE(is_same(test, test.repeat([&] { test.launch(pool); }), serial));
-  EXPECT_GT(uses, 0);
+  EXPECT_EQ(uses > 0, uses_threads(GetParam()));
 }
 
 TEST_P(OnCpu, AForkedChildFinishesWithTheSameBits) {

@@ -11,7 +11,7 @@
 namespace mortar::test {
 namespace {
 
-uint64_t setting(const char* name, uint64_t fallback) {
+uint64_t from_environment(const char* name, uint64_t fallback) {
   const char* text = std::getenv(name);
   return text == nullptr ? fallback : std::stoull(text);
 }
@@ -29,8 +29,8 @@ bool damage_is_refused(Case& test, reference::Random& random) {
 
 TEST(Properties, EachCallIsRightEverywhereOrRefusedUntouched) {
   const std::vector<Op> operators = all_operators();
-  const uint64_t first_seed = setting("MORTAR_TEST_SEED", 1000);
-  const uint64_t count = setting("MORTAR_TEST_CASES", 200 * operators.size());
+  const uint64_t first_seed = from_environment("MORTAR_TEST_SEED", 1000);
+  const uint64_t count = from_environment("MORTAR_TEST_CASES", 200 * operators.size());
   ASSERT_GT(count, 0U);
   uint64_t valid = 0;
   uint64_t refused = 0;

@@ -179,13 +179,17 @@ Recipe complete(Op op) {
 
 /// The CPU refuses the call. A GPU gives that row no answer, and reports it afterwards.
 void expect_bad_value(Case& test, std::string_view name) {
-  const bool on_gpu = test.device.is_gpu();
-  EXPECT_TRUE(names(test, on_gpu ? test.check() : test.check_refusal(), name));
-  if (on_gpu && test.recipe.op == Op::sample) {
+  expect_index_fault(test, name);
+  if (test.device.is_gpu() && test.recipe.op == Op::sample) {
     const Values ids = values_of(test["out"]);
     EXPECT_TRUE(ids[0] >= 0 && ids[1] == -1 && ids[2] >= 0) << name;
   }
-  EXPECT_NO_THROW(synchronize(test.device)) << "reporting a fault clears it";
+}
+
+std::vector<Op> on_logits_taking(std::string_view name) {
+  std::vector<Op> all = operators_taking(name);
+  std::erase_if(all, [](Op op) { return signature_of(op).family != "sampling"; });
+  return all;
 }
 
 TEST(SamplingErrors, AnOptionOutOfRangeIsRefusedAsANumberAndInATensor) {
@@ -195,7 +199,7 @@ TEST(SamplingErrors, AnOptionOutOfRangeIsRefusedAsANumberAndInATensor) {
       {"soft_cap", {-1, NAN, HUGE_VAL}},      {"repetition_penalty", {0, -1, NAN, HUGE_VAL}},
       {"frequency_penalty", {NAN, HUGE_VAL}}, {"presence_penalty", {NAN, -HUGE_VAL}}};
   for (const auto& [name, values] : all) {
-    for (const Op op : operators_taking(name)) {
+    for (const Op op : on_logits_taking(name)) {
       for (const double value : values) {
         SCOPED_TRACE(testing::Message() << name << " is " << value);
         Case test(complete(op));
@@ -211,7 +215,7 @@ TEST(SamplingErrors, AnOptionOutOfRangeIsRefusedAsANumberAndInATensor) {
 
 TEST(SamplingErrors, AnIdPastTheVocabularyIsReported) {
   for (const char* name : {"prompt_ids", "output_ids", "ids"}) {
-    for (const Op op : operators_taking(name)) {
+    for (const Op op : on_logits_taking(name)) {
       // The wider row is split, and its bad id belongs to no slice.
       for (const int64_t width : {100, 9000}) {
         for (const double id : {static_cast<double>(width), -2.0, 0x1p32, -0x1p62}) {

@@ -57,8 +57,38 @@ testing::AssertionResult is_refused(Case& test, std::string_view argument) {
   return names(test, test.check_refusal(), argument);
 }
 
+void expect_refused(const Recipe& recipe, const std::vector<Mistake>& mistakes) {
+  for (const Mistake& mistake : mistakes) {
+    Case test(recipe);
+    mistake.make(test);
+    EXPECT_TRUE(is_refused(test, mistake.blamed)) << "mistake " << &mistake - mistakes.data();
+  }
+}
+
+Mistake setting(std::string_view option, Scalar value) {
+  return {option, [=](Case& c) { c.numbers[option] = value; }};
+}
+
+void expect_index_fault(Case& test, std::string_view name) {
+  EXPECT_TRUE(names(test, test.device.is_gpu() ? test.check() : test.check_refusal(), name));
+  EXPECT_NO_THROW(synchronize(test.device)) << "reporting a fault clears it";
+}
+
+void give(Case& test, std::string_view name, DType dtype, const Shape& shape,
+          const Values& values) {
+  test.numbers.erase(name);
+  test.arguments[name] = {test.arena.allocate(dtype, shape), false, 0};
+  fill(test[name], values);
+}
+
+Values result_of(Case& test, std::string_view output) {
+  EXPECT_TRUE(runs_right(test));
+  return values_of(test[output]);
+}
+
 bool splits_by_token(const Recipe& recipe) {
-  return signature_of(recipe.op).find("cumulative_lengths") == nullptr && recipe.rank != 1 &&
+  return signature_of(recipe.op).find("cumulative_lengths") == nullptr &&
+         recipe.op != Op::moe_sort && recipe.rank != 1 &&
          recipe.quant.scale_layout == ScaleLayout::plain;
 }
 

@@ -1,4 +1,4 @@
-// The operators that treat each row alike: norms, gated activations and quantisation.
+// The operators that treat each row alike: norms, gated activations, quantisation and permuting.
 #include <functional>
 #include <optional>
 
@@ -68,6 +68,13 @@ Source gated_norm_rows(const View& x, const View& gate, const View& weight, Gate
     return order == GateOrder::norm_first ? gated_by_row(normalized(values))
                                           : normalized(gated_by_row(values));
   };
+}
+
+/// The row of x that a place takes: none for the filler, and nothing if its route is out of range.
+std::optional<Row> routed_row(const View& x, const View& routes, int64_t top_k, int64_t place) {
+  const int64_t route = integer_at(routes, place);
+  if (route < 0 || route > x.size(0) * top_k) return std::nullopt;
+  return route / top_k < x.size(0) ? row_of(x, route / top_k) : Row();
 }
 
 void expect_rows(const Source& source, const View& out, Expected& expected) {
@@ -183,6 +190,27 @@ void rms_norm_gated_quantize(const View& x, const View& gate, const View& weight
 
 void quantize(const View& x, const MutableQuantized& out, Expected& expected) {
   const Source rows = [&](int64_t row) { return read(row_of(x, row)); };
+  expect_quantized(rows, {x.dtype, Rounding::once}, out, expected);
+}
+
+void moe_permute(const View& x, const View& routes, int64_t top_k, const MutableView& out,
+                 Expected& expected) {
+  const int64_t bytes = out.size(1) * size_of(out.dtype);
+  for (int64_t place = 0; place < out.size(0); ++place) {
+    if (const auto row = routed_row(x, routes, top_k, place)) {
+      expected.expect(row_of(out, place).as(DType::u8, 0, bytes),
+                      row->width > 0 ? read(row->as(DType::u8, 0, bytes)) : Reals(bytes));
+    }
+  }
+}
+
+void moe_permute_quantize(const View& x, const View& routes, int64_t top_k,
+                          const MutableQuantized& out, Expected& expected) {
+  const Source rows = [&](int64_t place) -> std::optional<Reals> {
+    const auto row = routed_row(x, routes, top_k, place);
+    if (!row) return std::nullopt;
+    return row->width > 0 ? read(*row) : Reals(x.size(1));
+  };
   expect_quantized(rows, {x.dtype, Rounding::once}, out, expected);
 }
 

@@ -109,7 +109,7 @@ class Builder {
       const bool wanted =
           p.name == "residual_out" ? r_.residual == ResidualKind::in_place : r_.in_place;
       const bool alternates = r_.interleaved && input.stride(-1) == 2;
-      if (wanted && input.dtype == o.dtype && !alternates) return keep(o, input);
+      if (wanted && input && input.dtype == o.dtype && !alternates) return keep(o, input);
     }
     // FlashMLA's slots hold bf16 values, and must be aligned for them.
     const bool in_halves = p.holds == Content::cache && o.dtype == DType::u8;

@@ -21,6 +21,8 @@ struct Customs {
   /// The size of a free axis that the recipe does not give.
   std::function<std::optional<int64_t>(const Recipe&, std::string_view)> size =
       [](const Recipe&, std::string_view) { return std::nullopt; };
+  /// Draws what depends on other sizes and options, for a random recipe.
+  std::function<void(Recipe&, reference::Random&)> draw = [](Recipe&, reference::Random&) {};
   /// Makes a variant or a drawn recipe valid, where sizes and options depend on each other.
   std::function<void(Recipe&)> fit = [](Recipe&) {};
   /// Refills, replaces or adds any arguments, once build() has made those that it can.

@@ -29,10 +29,11 @@ bool unknown_type(Invocation& call, std::string_view name) {
   return true;
 }
 
-/// The new type is no larger, so that the address stays aligned.
+/// The new type is no larger, so that the address stays aligned, unless every such type will do.
 bool wrong_type(Invocation& call, std::string_view name) {
   DType& dtype = call[name].dtype;
   dtype = dtype == DType::i8 ? DType::e8m0 : DType::i8;
+  if (signature_of(call.recipe.op).find(name)->allows(dtype)) dtype = DType::i64;
   return true;
 }
 
@@ -67,7 +68,8 @@ bool other_device(Invocation& call, std::string_view name) {
 bool has_free_width(const Invocation& call, std::string_view name) {
   const Signature& signature = signature_of(call.recipe.op);
   const Parameter& p = *signature.find(name);
-  if (name == "logits") {
+  if (p.holds == Content::offsets || p.holds == Content::candidates) return true;
+  if (name == "logits" || name == "scores") {
     return std::ranges::none_of(call.arguments, [&](const auto& other) {
       return other.first != name && signature.find(other.first)->shape.ends_with('D');
     });

@@ -25,6 +25,7 @@ class Drawing {
     if (const auto* cache = signature_.holding(Content::cache)) cache_type(*cache);
     if (signature_.applied("Quantized") != nullptr) quant();
     r_.width = std::min(r_.width, customs_of(r_.op).widest);
+    customs_of(r_.op).draw(r_, random_);
     customs_of(r_.op).fit(r_);
     if (const auto* rotation = signature_.applied("Rope")) rope(*rotation);
     return r_;

@@ -184,6 +184,10 @@ std::string describe(const Recipe& r) {
   } else if (signature_of(r.op).splits_rows()) {
     field("bias", r.weight);
     field("options in tensors", r.scale_kind);
+  } else if (signature_of(r.op).family == "moe") {
+    field("bias", r.weight);
+    field("format", r.quant.format);
+    field("group", r.quant.group);
   } else {
     field("second width", r.second_width);
     field("dim", r.rope.dim);

@@ -29,7 +29,9 @@ class Chain {
 
   void run() {
     if (const std::optional<Op> first = unquantised(r_.op)) {
-      const MutableView y = like(at(signature_of(r_.op).applied("Quantized")->over));
+      View values = at(signature_of(r_.op).applied("Quantized")->over);
+      if (at("routes")) values.shape[0] = at("routes").size(0);
+      const MutableView y = like(values);
       step(*first, {{"out", y}});
       step(Op::quantize, {{"x", y}});
     } else if (r_.op == Op::mla_norm_rope_cache) {

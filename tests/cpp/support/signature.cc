@@ -28,6 +28,14 @@ const Item* find_by(const std::vector<Item>& items, Key Item::*member, const Key
 
 bool Parameter::allows(DType dtype) const { return std::ranges::count(types, dtype) > 0; }
 
+bool Parameter::is_extra() const {
+  using enum Content;
+  constexpr Content kExtras[] = {token_counts, token_mask, expert_ids,   expert_map,
+                                 starts,       ends,       window_blocks};
+  return optional && !written &&
+         (holds == token_ids ? shape != "N" : std::ranges::count(kExtras, holds) > 0);
+}
+
 const Parameter* Signature::find(std::string_view parameter) const {
   return find_by(parameters, &Parameter::name, parameter);
 }
@@ -52,7 +60,9 @@ std::vector<Op> all_operators() {
   std::vector<Op> all(signatures().size());
   for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Op>(i);
   if (std::getenv("MORTAR_SASS_LISTING") != nullptr) {
-    std::erase_if(all, [](Op op) { return signature_of(op).splits_rows(); });
+    std::erase_if(all, [](Op op) {
+      return signature_of(op).splits_rows() || signature_of(op).family == "moe";
+    });
   }
   return all;
 }

@@ -107,12 +107,8 @@ struct Parameter {
   }
   /// An option of which each row may have its own value.
   [[nodiscard]] bool is_per_row() const { return kind == Kind::number_or_tensor && shape == "N"; }
-  /// A mask, a history or counts, which an ordinary call lacks.
-  [[nodiscard]] bool is_extra() const {
-    return !written && shape != "N" &&
-           (holds == Content::token_ids || holds == Content::token_counts ||
-            holds == Content::token_mask);
-  }
+  /// A mask, a history, given experts or a window, which an ordinary call lacks.
+  [[nodiscard]] bool is_extra() const;
   /// An option that a test may set by itself.
   [[nodiscard]] bool is_free_option() const { return bundle.empty() && !values.empty(); }
   [[nodiscard]] bool allows(DType dtype) const;
@@ -149,7 +145,7 @@ struct Signature {
 std::vector<Signature> make_signatures();
 
 const Signature& signature_of(Op op);
-/// In the interpreter of SASS, which has no atomics, only those that do not split rows.
+/// In the interpreter of SASS, which has no atomics, none of sampling or of experts.
 std::vector<Op> all_operators();
 /// Those that have a parameter of this name. Throws if there is none.
 std::vector<Op> operators_taking(std::string_view parameter);

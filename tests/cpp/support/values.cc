@@ -59,7 +59,7 @@ void fill_randomly(const MutableView& view, Random& random, Data data, double ce
       row.set_bits(i, as_bits ? random.bits()
                               : reference::encode(row.dtype, centre + spread * random.gaussian()));
     }
-    if (data == Data::special && !as_bits) make_special(row, random);
+    if (data == Data::special && !as_bits && row.width > 0) make_special(row, random);
   }
 }
 
