@@ -104,12 +104,14 @@ def empty_like(x: Any) -> Any:
         return _torch.empty(0)
 
 
-def empty(like: Any, shape: Sequence[int], dtype: str) -> Any:
-    """A contiguous array where `like` is. `dtype` is PyTorch's name for the type."""
+def empty(like: Any, shape: Sequence[int], dtype: str = "") -> Any:
+    """A contiguous array where `like` is. `dtype` is PyTorch's name for a type, if not like's."""
     if not isinstance(like, _torch_tensor):
-        return _numpy_empty(shape, _numpy_dtype(dtype)) if _is_numpy(like) else None
+        if not _is_numpy(like):
+            return None
+        return _numpy_empty(shape, _numpy_dtype(dtype) if dtype else like.dtype)
     # PyTorch parses separate sizes faster than a tuple of them.
-    return like.new_empty(*shape, dtype=getattr(_torch, dtype))
+    return like.new_empty(*shape, dtype=getattr(_torch, dtype) if dtype else None)
 
 
 def shape_of(x: Any) -> tuple[int, ...]:

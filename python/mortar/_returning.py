@@ -76,7 +76,7 @@ def kernel(operator: _kinds.Operator, names: list[str]) -> Callable[..., Any]:
                 given[name] = number
         if "rope" in parameters:
             given["rope"] = _take_fields(Rope, given)
-        if "quant" in parameters:
+        if "group" in given:
             given["group"] = _GROUP_NAMES.get(given["group"], given["group"])
             given["quant"] = _take_fields(Quant, given)
         return function(**given)

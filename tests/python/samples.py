@@ -7,6 +7,7 @@ import mortar
 from mortar import Quant, Rounding, _table
 from mortar.calls.arguments import map_tensors
 from mortar.calls.draws import Draw
+from mortar.calls.moe_draws import DEEPSEEK_ROUTER
 
 OPERATORS = sorted(_table.OPERATORS)
 
@@ -41,6 +42,11 @@ _OPTIONS = {
     "filter_logits": {"numbers": "each", "top_k": 9, "min_p": 0.1, "prompt_counts": "same"},
     "logprobs": {"top": 3, "soft_cap": 2.0},
     "softmax": {"temperature": 0.7},
+    "moe_route": {**DEEPSEEK_ROUTER, "expert_scales": "same"},
+    "moe_sort": {"D": 4, "block": 3, "expert_map": "same", "dropped": True},
+    "moe_permute": {"block": 2},
+    "moe_combine": {"shared": "same", "shared_gate": "same", "scale": 2.5, "dropped": True},
+    "top_k_indices": {"starts": "same", "ends": "same", "block_table": "same"},
 }
 SAMPLES = sorted({*OPERATORS, *_OPTIONS})
 

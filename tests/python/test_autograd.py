@@ -10,7 +10,7 @@ import mortar
 from helpers import assert_same_bits, gaussian, norm
 from samples import SAMPLES, effects, sample
 
-ACTIVATIONS = {"x", "gate", "q", "k", "latent", "scales", "logits"}
+ACTIVATIONS = {"x", "gate", "q", "k", "latent", "scales", "logits", "y", "scores"}
 DIFFERENTIABLE = [name for name in SAMPLES if ACTIVATIONS & sample(name)[1].keys()]
 
 
@@ -29,7 +29,7 @@ def test_backward_raises_from_everything_that_was_written(name):
     before = effects(lambda **_: None, sample(name)[1])
     function, arguments = sample(name)
     for key in ACTIVATIONS & arguments.keys():
-        if arguments[key] is not None:
+        if torch.is_tensor(arguments[key]):
             arguments[key].requires_grad_()
     after = effects(function, arguments)
     assert_same_bits(after, effects(*sample(name)))

@@ -146,6 +146,8 @@ def is_harmless(fault):
     rules = ("amax_floor", "ocp", "pow2", "max_code")
     if (fault.name, fault.kind) == ("prompt_counts", "truncated"):
         return True
+    if fault.operator.is_moe and fault.kind == "wrapped":  # Their limits come sooner.
+        return fault.name in ("top_k", "groups", "top_groups", "ids", "expert_map")
     return fault.operator.name == "dequantize" and fault.member in rules
 
 

@@ -10,6 +10,7 @@ import torch
 import mortar
 from helpers import as_numpy, assert_same_bits, bits, gaussian
 from mortar import Quant, Rope, Rounding
+from mortar._table import OPERATORS as ROWS
 from samples import OPERATORS, SAMPLES, convert, effects, outputs_of, rope_tables, sample
 
 RETURNING = [name for name in SAMPLES if "out" in inspect.signature(sample(name)[0]).parameters]
@@ -19,7 +20,9 @@ def test_samples_cover_every_exported_operator():
     assert {name.partition("/")[0] for name in SAMPLES} == set(OPERATORS) <= set(mortar.__all__)
 
 
-@pytest.mark.parametrize("name", [n for n in OPERATORS if "logits" not in sample(n)[1]])
+@pytest.mark.parametrize(
+    "name", [n for n in OPERATORS if ROWS[n].family not in ("sampling", "moe")]
+)
 def test_default_rounding_is_staged(name):
     rounding = inspect.signature(getattr(mortar, name)).parameters["rounding"]
     assert (rounding.default, rounding.kind) == (Rounding.STAGED, rounding.KEYWORD_ONLY)
@@ -55,6 +58,8 @@ def test_zero_tokens_write_nothing(name):
     function, arguments = sample(name, tokens=0)
     before = [each.clone() for each in effects(lambda **_: None, arguments)]
     outputs = outputs_of(function(**arguments))
+    if name == "moe_sort":
+        assert not outputs.pop(2).any()  # Each expert still has an offset.
     assert all(len(each) == 0 for each in outputs)
     assert_same_bits(effects(lambda **_: None, arguments), before)
 

@@ -47,6 +47,8 @@ def test_python_has_the_tables_defaults(operator):
             default = parameters[leaf.name].default
             if getattr(leaf, "nullable", False):
                 assert default is None
+            elif leaf.name == "renormalize":  # Models differ, and the wrong one fails silently.
+                assert default is inspect.Parameter.empty
             else:
                 assert default == (
                     inspect.Parameter.empty if leaf.default is None else leaf.default

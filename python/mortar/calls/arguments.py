@@ -79,6 +79,11 @@ def tensors_of(arguments: Arguments) -> dict[str, Tensor]:
     return found
 
 
+def activations_of(arguments: Arguments) -> dict[str, Tensor]:
+    given = ((name, arguments.get(name)) for name in ACTIVATIONS)
+    return {name: value for name, value in given if isinstance(value, Tensor)}
+
+
 def without(arguments: Arguments, *names: str) -> Arguments:
     return {name: value for name, value in arguments.items() if name not in names}
 
@@ -142,16 +147,23 @@ def _follows_tokens(arguments: Arguments, path: str) -> bool:
         return arguments.get("positions") is None
     if path == "bias":
         return "logits" in arguments and arguments["bias"].ndim == 2
+    if "routes" in arguments:  # Each row of a permutation counts as a token.
+        return owner(path) in ("routes", "out")
+    if path == "y":
+        return "places" not in arguments
+    if path == "block_table":
+        return "scores" in arguments
     return owner(path) in ("out", "positions", *_PER_TOKEN)
 
 
 def token_count(arguments: Arguments) -> int:
-    """The length of the first axis of the first argument; 0 for a gather, which has no tokens."""
-    name, first = next(iter(arguments.items()))
-    return 0 if name in CACHES else len(first)
+    """0 for a gather, which has no tokens."""
+    if next(iter(arguments)) in CACHES:
+        return 0
+    return len(next(t for name, t in arguments.items() if _follows_tokens(arguments, name)))
 
 
-def take_tokens(arguments: Arguments, tokens: slice) -> Arguments:
+def take_tokens(arguments: Arguments, tokens: slice | Tensor) -> Arguments:
     """The call on some of its tokens."""
 
     def take(path: str, tensor: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 import mortar
 from mortar import Rope, _kinds
-from mortar.calls import formulas
+from mortar.calls import formulas, moe_draws
 from mortar.calls.arguments import FLASH_MLA_BYTES, Arguments, untouched
 from mortar.calls.operators import OPERATORS
 
@@ -43,6 +43,7 @@ _ORDINARY = {
     "per_token": False,
     "rotated": (0, 1),  # From and to which fraction of a head.
     "multimodal": None,  # The shares of the pairs that follow height and width.
+    **moe_draws.ORDINARY,
 }
 _FREE_SIZE = 3
 _TILE = 16
@@ -53,7 +54,7 @@ class Draw:
     def __init__(self, operator: str, dtype: torch.dtype, seed: int = 0, **options: Any) -> None:
         self.operator, self.dtype = OPERATORS[operator], dtype
         self.options: dict[str, Any] = _ORDINARY | options
-        self.sizes = self._legal_sizes()
+        self.sizes: dict[str, Any] = self._legal_sizes()
         self._values = torch.Generator().manual_seed(seed)
         # Apart, so that the values do not depend on how many indices were drawn.
         self._indices = torch.Generator().manual_seed(seed + 1)
@@ -93,6 +94,8 @@ class Draw:
                 sizes["Dv"] = 10
         if self.options["cache_type"] == torch.uint8:
             sizes |= _FLASH_MLA_SIZES
+        if self.operator.is_moe:
+            return moe_draws.legal_sizes(self.operator.name, sizes)
         # A mask ends a word or two before the row does.
         derived = {"blocks": sizes["N"] // sizes["B"] + 2, "words": max(width // 32 - 1, 1)}
         return derived | sizes | {"top": min(sizes.get("top", 0), width)}
@@ -122,9 +125,11 @@ class Draw:
         if asked is None or isinstance(asked, Tensor | Rope):
             return asked
         match argument:
+            case _kinds.Tensor() if asked is ... and not self.operator.ordinarily_has(argument):
+                return None
+            case _ if self.operator.is_moe and argument.name in moe_draws.MAKERS:
+                return asked if isinstance(asked, int) else moe_draws.MAKERS[argument.name](self)
             case _kinds.Tensor():
-                if asked is ... and not self.operator.ordinarily_has(argument):
-                    return None
                 draw = self.output if argument.name.endswith("_out") else None
                 return (draw or getattr(self, argument.holds))(argument)
             case _kinds.NumberOrTensor(shape="N"):

@@ -38,11 +38,16 @@ class Operator:
         self.words = set(self.arguments).union(
             *({each.holds, *each.shape.split(), *each.types} for each in row.tensors)
         )
+        if row.family == "moe":
+            self.words.discard("weights")  # These are not a norm's, which may be left out.
         self.width = row.sizes["D"]
-        self.gathers = "block_table" in self.words and "slots" not in self.words
+        self.gathers = "cumulative_lengths" in self.words and "cache" in self.words
+        self.is_moe = row.family == "moe"
+        # Its results have a row for each token, which depends on that token alone.
+        self.by_token = not self.gathers and row.name != "moe_sort"
         self.on_logits = "logits" in self.words and row.family == "sampling"
         # An output may be the small difference of large terms.
-        self.cancels = bool({"rope", "biases"} & self.words)
+        self.cancels = bool({"rope", "biases", "shared"} & self.words)
         # Every combination of its flags.
         self.roundings = [Rounding(n) for n in range(row.rounding + 1) if not n & ~row.rounding]
 

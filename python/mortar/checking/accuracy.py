@@ -13,10 +13,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mortar.calls.arguments import ACTIVATIONS, Arguments
+from mortar.calls.arguments import Arguments, activations_of
 from mortar.calls.operators import Operator
 from mortar.checking.fields import GRIDS, Field
 from mortar.checking.logits import LogitLimits
+from mortar.checking.routing import with_its_choices
 
 _UNITS = 2 * 2
 _SHARE = {torch.bfloat16: 2 * 0.001, torch.float16: 2 * 0.005}
@@ -75,10 +76,11 @@ class Accuracy:
 
     def __init__(self, operator: Operator, arguments: Arguments, before: dict[str, Field]) -> None:
         self._operator, self._arguments, self._before = operator, arguments, before
-        inputs = [arguments.get(name) for name in ACTIVATIONS]
-        self._input_types = {tensor.dtype for tensor in inputs if tensor is not None}
+        self._input_types = {tensor.dtype for tensor in activations_of(arguments).values()}
 
     def compare(self, got: list[Field], expected: list[Field]) -> list[Difference]:
+        if self._operator.name == "moe_route":
+            expected = with_its_choices(self._arguments, got, expected)
         return [self._compare(*pair) for pair in zip(got, expected, strict=True)]
 
     def _compare(self, got: Field, expected: Field) -> Difference:

@@ -17,6 +17,7 @@ from mortar.calls.arguments import (
     OUTPUTS,
     TABLES,
     Arguments,
+    activations_of,
     dtype_name,
     map_tensors,
     owner,
@@ -80,12 +81,8 @@ def _with_padding(arguments: Arguments, padding: int, offset: int = 0) -> Argume
     return map_tensors(arguments, pad)
 
 
-def _activations(arguments: Arguments) -> Arguments:
-    return {name: arguments[name] for name in ACTIVATIONS if arguments.get(name) is not None}
-
-
 def _packed(arguments: Arguments) -> Arguments:
-    activations = _activations(arguments)
+    activations = activations_of(arguments)
     dtype = next(iter(activations.values())).dtype
     names = [name for name, tensor in activations.items() if tensor.dtype == dtype]
     parts = pack([arguments[name] for name in names], padding=64)
@@ -93,7 +90,7 @@ def _packed(arguments: Arguments) -> Arguments:
 
 
 def _changed(arguments: Arguments, change: Callable[[Tensor], Tensor]) -> Arguments:
-    return arguments | {name: change(tensor) for name, tensor in _activations(arguments).items()}
+    return arguments | {name: change(tensor) for name, tensor in activations_of(arguments).items()}
 
 
 def _set(index: tuple[object, ...], value: float) -> Callable[[Tensor], Tensor]:
@@ -141,7 +138,7 @@ class Family:
 
     def repeated_calls(self) -> Iterator[Case]:
         yield self.case("new values at the same addresses", self.call(), Trial.REUSE)
-        if not self.operator.gathers:
+        if self.operator.by_token:
             yield self.case("parts of a batch", self.call(N=_MANY_TOKENS), Trial.BATCHES)
 
     def far_cases(self) -> Iterator[Case]:
@@ -153,7 +150,7 @@ class Family:
             arguments["slots"][1] = -1
             arguments["positions"].select(-1, 1).fill_(FAR_POSITION)
             yield self.case("a padding token's position outside the tables", arguments)
-        arguments = self.call(N=2)
+        arguments = self.call(N=2, **{"K": 1} if "places" in arguments else {})
         first = next(iter(arguments))
         for name in arguments:
             if name in (first, "cache", "k_cache"):
@@ -174,7 +171,7 @@ class Family:
     def _layouts(self) -> Iterator[tuple[str, Arguments]]:
         yield "padded rows", _with_padding(self.call(), 64)
         yield "misaligned rows", _with_padding(self.call(), 1, offset=1)
-        activations = _activations(self.call())
+        activations = activations_of(self.call())
         if len(activations) > 1:
             yield "inputs packed in one buffer", _packed(self.call())
         if any(tensor.ndim > 2 for tensor in activations.values()):
@@ -195,22 +192,25 @@ class Family:
         elif all(each.may_alias for each in operator.row.results):
             arguments = _packed(self.call())
             inputs = tuple(arguments.get(each.may_alias[0]) for each in operator.row.results)
-            yield "in place", arguments | {"out": inputs[0] if len(inputs) == 1 else inputs}
+            if inputs[0] is not None:
+                yield "in place", arguments | {"out": inputs[0] if len(inputs) == 1 else inputs}
 
     def _values(self) -> Iterator[tuple[str, Arguments]]:
         if self.dtype != torch.float16:
             yield "values past f16's range", self.call(spread=2.0**20)
         yield "values whose squares overflow f16", self.call(spread=2.0**10)
         yield "values as small as √eps", self.call(spread=2.0**-10)
-        if not _activations(self.call()):
+        if not activations_of(self.call()):
             return
         yield "a token of zeros", _changed(self.call(), _set((1,), 0))
         yield "a NaN", _changed(self.call(), _set((1, ..., 1), torch.nan))
         arguments = self.call(spread=1 / 8)
         if "gate" in arguments and "quant" not in arguments:
             yield "gates to ±200", arguments | {"gate": (arguments["gate"] * 64).clamp(-200, 200)}
-        if self.operator.on_logits:
+        if self.operator.on_logits or "scores" in arguments:
             yield from self._special_logits()
+        if self.operator.name == "moe_route":
+            yield next(self._special_logits())
         if self.operator.name == "quantize":
             yield "an infinity", _changed(self.call(), _set((1, ..., 1), -torch.inf))
         if self.operator.name == "layer_norm" and self.dtype != torch.bfloat16:

@@ -91,7 +91,8 @@ def _lost_tail(wrong: Difference) -> Diagnosis | None:
 def _only_a_tail(comparison: Comparison, wrong: Difference) -> Diagnosis | None:
     """A row shorter than a vector is all tail. It comes out right when repeated to fill some."""
     arguments, width = comparison.arguments, wrong.far.shape[-1]
-    can_repeat = arguments.get("rope") is None and not comparison.subject.operator.on_logits
+    operator = comparison.subject.operator
+    can_repeat = arguments.get("rope") is None and not (operator.on_logits or operator.is_moe)
     if width >= _VECTOR or not wrong.far.any() or not can_repeat:
         return None
     repeated = map_tensors(arguments, lambda path, t: t.tile(_VECTOR) if owner(path) in ROWS else t)
@@ -144,7 +145,7 @@ def _special_values(wrong: Difference) -> Diagnosis | None:
 
 
 def _other_tokens(comparison: Comparison, wrong: Difference) -> Diagnosis | None:
-    tokens = token_count(comparison.arguments)
+    tokens = token_count(comparison.arguments) * comparison.subject.operator.by_token
     if tokens < 2 or not wrong.far.any() or "cache" in wrong.got.name or wrong.got.is_scale:
         return None
     token = _first(wrong.far)[0]

@@ -136,7 +136,7 @@ def _results(
     named = {n: r for n, r in zip(operator.results, results, strict=False) if r is not None}
     if "codes" in named and "quant" in arguments:
         return _quantized(arguments, named["codes"], named.get("scales"))
-    if operator.on_logits:
+    if operator.on_logits or "offsets" in named:
         return [
             _plain(name, each if each.ndim > 1 else each[:, None]) for name, each in named.items()
         ]
@@ -146,6 +146,7 @@ def _results(
         weight_field = _scales("weights", weights, pow2=False)
         return [weight_field, _grouped("q_codes", named["q_codes"], weights[..., None])]
     is_copy = operator.gathers and ("scales" in named or arguments["cache"].element_size() > 1)
+    is_copy = is_copy or operator.name == "moe_permute"
     return [_plain(name, result, is_copy=is_copy) for name, result in named.items()]
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from mortar import Quant, _kinds
+from mortar.calls.moe_draws import DEEPSEEK_ROUTER
 from mortar.calls.operators import Operator
 
 
@@ -127,7 +128,7 @@ _AXES: tuple[Axis, ...] = (
         Choice("inverse", inverse=True),
     ),
     (Choice("tokens", "S?"), Choice("batch and sequence", lead=(3,))),
-    (Choice("no head axis", "1?"), Choice("a head axis", axes=("1?",))),
+    (Choice("no head axis", "1? cache"), Choice("a head axis", axes=("1?",))),
     (
         Choice("a cache of the activations' type", "cache e5m2"),
         Choice("an e4m3 cache", stressed=True, cache_type=_E4M3, scale=_ROOMY),
@@ -157,6 +158,37 @@ _AXES: tuple[Axis, ...] = (
         Choice("one seed and position", "seeds", seeds=-(2**40) - 42, positions=70_001),
         Choice("the best tokens", "top", stressed=True, top=5),
     ),
+    (
+        Choice("a choice on the logits", "groups"),
+        Choice("a bias", bias="same"),
+        Choice("an f32 bias", bias=_F32),
+        Choice("groups", groups=8, top_groups=3),
+        Choice("DeepSeek V3's router", stressed=True, **DEEPSEEK_ROUTER),
+    ),
+    (
+        Choice("softmax", "groups"),
+        Choice("sigmoid", scoring="sigmoid"),
+        Choice("sqrt_softplus", scoring="sqrt_softplus"),
+    ),
+    (Choice("as scored", "groups"), Choice("renormalize", renormalize=True)),
+    (
+        Choice("f32 weights", "shared", weights=_F32),
+        Choice("weights of y's type", weights="same"),
+    ),
+    (
+        Choice("no shared expert", "shared"),
+        Choice("shared", stressed=True, shared="same"),
+        Choice("shared_gate", shared="same", shared_gate="same"),
+        Choice("an f32 shared_gate [N, 1]", shared="same", shared_gate=_F32, axes=("1?",)),
+    ),
+    (Choice("values", "routes e8m0"), Choice("e4m3 codes", x=_E4M3)),
+    (
+        Choice("whole rows", "starts"),
+        Choice("ends", ends="same"),
+        Choice("starts", starts="same"),
+        Choice("starts and ends", stressed=True, starts="same", ends="same"),
+        Choice("ends and a block_table", ends="same", block_table="same"),
+    ),
 )
 
 # How many choices a kernel may insist on, and still be found.
@@ -168,8 +200,8 @@ def _from_the_table(operator: Operator, named: set[str]) -> Iterator[Axis]:
     for name, argument in operator.arguments.items():
         others: dict[str, Any] = {}
         match argument:
-            case _kinds.Number() | _kinds.Integer() if argument.default is not None:
-                numbers[name] = argument.samples[0]
+            case _kinds.Number(samples=[first, *_]) | _kinds.Integer(samples=[first, *_]):
+                numbers |= {} if argument.default is None else {name: first}
             case _kinds.NumberOrTensor() if argument.ordinary is not None:
                 numbers[name] = argument.samples[0]
             case _ if name in named:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import torch
 
 from mortar.calls.arguments import (
-    ACTIVATIONS,
     INDICES,
     OUTPUTS,
     TABLES,
     WEIGHTS,
     Arguments,
+    activations_of,
     dtype_name,
     map_tensors,
     without,
@@ -20,7 +20,7 @@ from mortar.calls.operators import Operator
 from mortar.checking.faults import Fault
 
 # Without these, the outputs lie elsewhere or have another type.
-_NOT_IGNORABLE = (*OUTPUTS, *INDICES, "format", "dtype", "top")
+_NOT_IGNORABLE = (*OUTPUTS, *INDICES, "format", "dtype", "top", "block")
 
 Mistake = tuple[Fault, str, Arguments]
 
@@ -32,7 +32,7 @@ def _narrowed(arguments: Arguments, paths: tuple[str, ...], dtype: torch.dtype) 
 
 
 def _narrowing_mistakes(arguments: Arguments) -> Iterator[Mistake]:
-    own = [arguments[name].dtype for name in ACTIVATIONS if arguments.get(name) is not None][:1]
+    own = [tensor.dtype for tensor in activations_of(arguments).values()][:1]
     for dtype in dict.fromkeys([*own, torch.bfloat16]):
         if dtype == torch.float32:
             continue

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from mortar.calls.arguments import ACTIVATIONS, Arguments
+from mortar.calls.arguments import Arguments, activations_of
 from mortar.calls.operators import Operator
 from mortar.checking.cases import FEW_TOKENS, Case, Family
 from mortar.checking.forms import Choice, forms_of
@@ -33,9 +33,9 @@ class Examiner(Protocol):
 
 
 def _is_small(arguments: Arguments) -> bool:
-    if "block_table" in arguments:
+    if "cumulative_lengths" in arguments:
         return bool(arguments["block_table"].numel() <= 3 * FEW_TOKENS)
-    inputs = (arguments.get(name) for name in (*ACTIVATIONS, "codes"))
+    inputs = *activations_of(arguments).values(), arguments.get("codes"), arguments.get("ids")
     return all(each is None or each.numel() <= _MOST_QUICK_ELEMENTS for each in inputs)
 
 

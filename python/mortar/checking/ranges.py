@@ -10,6 +10,7 @@ import torch
 from mortar import Error, Rounding, _kinds
 from mortar.checking.calling import run_mortar
 from mortar.checking.cases import Case, Family
+from mortar.ops.moe import MAX_EXPERTS
 
 Varied = Iterator[tuple[str, dict[str, Any]]]
 
@@ -69,7 +70,7 @@ def _shapes(family: Family) -> Varied:
         yield "a rope offset of 448", {"D": 512, "Dv": 512, "N": 2, "rotated": (7 / 8, 1)}
     if "B" in words:
         yield from ((f"blocks of {size}", {"B": size}) for size in (1, 48, 272))
-    if "block_table" in words:
+    if family.operator.gathers:
         yield "many sequences", {"sequences": _PAST_8_BITS, "N": 2 * _PAST_8_BITS, "B": 2}
 
 
@@ -86,6 +87,29 @@ def _logits(family: Family) -> Varied:
         yield "counts past 16 bits", {"least_count": 2**16 - 2}
 
 
+def _experts(family: Family) -> Varied:
+    words, options = family.operator.words, family.form.options
+    if "scores" in words:
+        yield "most scores tied", {"tied": True}
+        yield "fewer candidates than k", {"D": 40, "k": 64}
+    elif "groups" in words or "experts" in words:
+        yield from ((f"{count} experts", {"D": count}) for count in (16, 288, 896))
+        yield "the most experts", {"D": MAX_EXPERTS, "K": 200}
+    if "top_groups" in options:
+        yield "many groups", {"D": 512, "groups": 256, "top_groups": 130, "K": 256}
+    if "block_table" in options:
+        yield from ((f"blocks of {size}", {"block_size": size}) for size in (1, 48, 272))
+    if "block" in options:
+        yield "blocks of 272", {"block": 272}
+    if {"shared", "ids"} & options.keys():
+        yield "hundreds of tokens", {"N": _PAST_8_BITS, "D": 64}
+    if {"routes", "places"} & words or {"ids", "block_table"} & options.keys():
+        padding = {} if "experts" in words else {"block": 4}
+        yield "indices of -1, and padding", {"dropped": True, **padding}
+    if {"routes", "places"} & words:
+        yield "many choices", {"K": 200, "N": 2}
+
+
 def _halfway(value: float) -> float:
     return float(torch.tensor(value).bfloat16()) + 2.0 ** (math.frexp(value)[1] - 9)
 
@@ -96,6 +120,8 @@ def _varied(family: Family, changed: set[str] | None) -> Varied:
             yield from _numbers(family, argument)
     if family.operator.on_logits:
         yield from _logits(family)
+    if family.operator.is_moe:
+        yield from _experts(family)
     if changed is None or changed & {"quant", "cache_type"}:
         yield from _magnitudes(family)
     if torch.float32 in family.form.options.values() and "codes" in family.operator.words:
@@ -138,12 +164,15 @@ def large_cases(family: Family, changed: set[str] | None = None) -> Iterator[Ite
     if family.operator.on_logits and (changed is None or changed & _NAME_TOKENS):
         vocabulary = {"N": 8, "D": _LARGEST_VOCABULARY if changed is None else 2 * _PAST_16_BITS}
         yield iter([family.case("a large vocabulary", family.call(**vocabulary, spread=8.0))])
+    if "scores" in words:
+        candidates = {"N": 3, "D": 2 * _PAST_16_BITS, "K": 2048}
+        yield iter([family.case("many candidates", family.call(**candidates))])
     if changed is not None:
         return
     if "slots" in words:
         blocks = {"blocks": _PAST_16_BITS // 16, "H": 1}
         yield either("large slots and blocks", {"blocks": _PAST_16_BITS, "B": 1}, blocks)
-    if "block_table" in words:
+    if family.operator.gathers:
         tokens = {"N": _PAST_16_BITS, "sequences": 1}
         yield either("large lengths and blocks", tokens | {"B": 1}, tokens | {"H": 1})
     else:

@@ -41,7 +41,8 @@ class Verdict:
 
 
 def _scrambled(arguments: Arguments) -> Arguments:
-    reversible = (*ACTIVATIONS, *WEIGHTS, *TABLES, "codes", "positions", "slots", "block_table")
+    indices = ("positions", "slots", "block_table", "ids", "routes", "places")
+    reversible = (*ACTIVATIONS, *WEIGHTS, *TABLES, "codes", *indices)
     return map_tensors(
         arguments, lambda path, t: bits(t).flip(-1).view(t.dtype) if path in reversible else t
     )

@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any, Generic, NamedTuple, overload
 
-from mortar._arrays import T, Tensor, dtype_name, empty, is_array, pair, shape_of
+from mortar._arrays import T, Tensor, empty, is_array, pair, shape_of
 from mortar._choices import Scoring
 from mortar._kernels import kernels
 from mortar.errors import Error
@@ -48,8 +48,9 @@ def _matrix_shape(x: Any) -> Any:
     return x.shape if is_array(x) and x.ndim == 2 else (0, 0)
 
 
-def _empty_as(x: Any, shape: tuple[int, int]) -> Any:
-    return empty(x, shape, dtype_name(x.dtype)) if is_array(x) else None
+def sorted_blocks(routes: int, experts: int, block: int) -> int:
+    """The most blocks that so many routes can take, as `moe_sorted_length` in moe.hpp."""
+    return routes if block == 1 else (routes + min(routes, experts) * (block - 1)) // block
 
 
 def moe_route(
@@ -118,9 +119,7 @@ def moe_sort(
     experts = _check_count("moe_sort", "experts", experts, 1, MAX_EXPERTS)
     block = _check_count("moe_sort", "block", block, 1, MAX_BLOCK)
     tokens, top_k = _matrix_shape(ids)
-    blocks = tokens * top_k
-    if block > 1:
-        blocks = (blocks + min(blocks, experts) * (block - 1)) // block
+    blocks = sorted_blocks(tokens * top_k, experts, block)
     if top_k > MAX_EXPERTS_OF_TOKEN or blocks * block > MAX_ROUTES:
         blocks = tokens = 0  # The extension refuses the ids.
     if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 4):
@@ -175,7 +174,7 @@ def moe_permute(
     if scale is not None:
         raise Error("moe_permute: scale is given; expected it only with quant")
     if out is None:
-        out = _empty_as(x, (shape_of(routes)[0], _matrix_shape(x)[1]))
+        out = empty(x, (shape_of(routes)[0], _matrix_shape(x)[1]))
     kernels().moe_permute(x, routes, top_k, out)
     return out
 
@@ -219,7 +218,7 @@ def moe_combine(
     """
     if out is None:
         shape = shape_of(y)
-        out = _empty_as(y, (_matrix_shape(weights)[0], shape[-1] if len(shape) > 1 else 0))
+        out = empty(y, (_matrix_shape(weights)[0], shape[-1] if len(shape) > 1 else 0))
     kernels().moe_combine(y, weights, places, scale, shared, shared_gate, out)
     return out
 
