@@ -167,6 +167,7 @@ def test_only_runs_from_one_machine_are_joined(tmp_path):
 def test_the_targets_name_real_workloads():
     assert len(set(targets.CORE)) == 16
     assert {*targets.CORE, *targets.BLOCK_FORMATS, *targets.FUSED_CHAINS} <= set(WORKLOADS)
+    assert {*targets.ROUTING, *targets.MOVING_ROWS, *targets.TOP_K} <= set(WORKLOADS)
     on_logits = {name for name, workload in WORKLOADS.items() if workload.on_logits}
     assert {*targets.SAMPLING, *targets.OTHER_SAMPLING} == on_logits
 
@@ -212,6 +213,10 @@ def test_each_call_meets_the_fastest_peer_from_its_own_language():
         ("cpu", "within 8x", "qk_chain", 1, {"neg": 1}, "python", 8),
         ("cpu", "20x", "sample_top_p", 32, {"eager": 90, "llama_cpp": 40}, "python", 2),
         ("cpu", "other logits", "softmax", 256, {"floor": 1, "eager": 8}, "cpp", 4),
+        ("cpu", "routing", "moe_route", 64, {"eager": 32}, "cpp", 8),
+        ("cpu", "top-k", "top_k_tied", 32, {"eager": 820}, "python", 82),
+        ("cpu", "for experts", "moe_sort", 1, {"floor": 1, "eager": 8}, "cpp", 4),
+        ("cpu", "combining", "moe_combine", 8192, {"floor": 20}, "cpp", 23),
         ("gpu", "Never behind", "rope", 1, {"compile": 3, "flashinfer": 2}, "python", 2),
         ("gpu", "Fused chains", "mla", 64, {"compile": 8}, "python", 4),
         ("gpu", "InfiniOps", "kv_write", 8192, {}, "uncaptured", 76.5),

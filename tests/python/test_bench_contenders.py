@@ -24,6 +24,7 @@ from mortar.bench.workloads import WORKLOADS
 from mortar.calls import formulas
 
 SMALL = Sizes(hidden=256, intermediate=128, heads=4, kv_heads=2, index_heads=2, vocabulary=1000)
+SMALL = replace(SMALL, experts=32, candidates=1000, index_top_k=64)
 # More than a period of the inputs, and no whole number of cache blocks.
 SETTING = Setting(75, SMALL)
 
@@ -160,6 +161,10 @@ def _spoil(tensor, index):
         ("mxfp8", lambda a: a["out"][1].add_(1)),
         ("sample", lambda a: a["out"][-1:].add_(1)),
         ("filter_logits", lambda a: a["out"].copy_(a["logits"])),
+        ("moe_route", lambda a: a["out"][1][-1].add_(1)),
+        ("moe_sort", lambda a: a["out"][0][-2:].copy_(a["out"][0][-2:].flip(0))),
+        ("moe_permute", lambda a: a["out"][-1].copy_(a["out"][-2])),
+        ("top_k_tied", lambda a: a["out"][:, 1].copy_(a["out"][:, 0])),
         ("logprobs", lambda a: a["out"][3].add_(0.01)),
     ],
     ids=itertools.count(),

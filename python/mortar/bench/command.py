@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=_positive,
         metavar="N",
-        help="default: 1 64 8192; of logits, 1 32 256",
+        help="default: 1 64 8192; of logits and top-k, 1 32 256",
     )
     contenders = [*names.MORTAR, *names.PEERS]
     add("--only", nargs="+", choices=contenders, metavar="NAME", help=", ".join(contenders))

@@ -29,6 +29,10 @@ class Sizes:
     index_heads: int = 64
     index_dim: int = 128
     vocabulary: int = 151_936
+    experts: int = 256
+    top_k: int = 8
+    candidates: int = 131_072
+    index_top_k: int = 2048
 
     def __post_init__(self) -> None:
         for name in SIZE_NAMES:
@@ -66,6 +70,9 @@ _CONFIG_KEYS = {
     "index_heads": ("index_n_heads",),
     "index_dim": ("index_head_dim",),
     "vocabulary": ("vocab_size",),
+    "experts": ("n_routed_experts", "num_local_experts", "num_experts"),
+    "top_k": ("num_experts_per_tok",),
+    "index_top_k": ("index_topk",),
 }
 
 

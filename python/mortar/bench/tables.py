@@ -165,10 +165,9 @@ def by_workload(report: Report) -> tuple[list[int], dict[str, dict[int, Cell]]]:
 
 
 def _summaries(report: Report) -> Iterator[Grid]:
-    """The operators on logits have a table of their own, as they have their own token counts."""
-    on_logits = [
-        c for c in report.cells if c.workload in (*targets.SAMPLING, *targets.OTHER_SAMPLING)
-    ]
+    """Logits and top-k have a table of their own, as they have their own token counts."""
+    long_rows = (*targets.SAMPLING, *targets.OTHER_SAMPLING, *targets.TOP_K)
+    on_logits = [cell for cell in report.cells if cell.workload in long_rows]
     for cells in ([cell for cell in report.cells if cell not in on_logits], on_logits):
         if cells:
             yield _summary(replace(report, cells=cells))

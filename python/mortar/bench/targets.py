@@ -23,6 +23,9 @@ SAMPLING = {
     **{"sample_greedy": 4.0, "logsumexp": 2.5, "logprobs": 4.0},
 }
 OTHER_SAMPLING = ("sample_top_k", "sample_penalties", "filter_logits", "softmax", "log_softmax")
+ROUTING = ("moe_route", "moe_route_groups")
+MOVING_ROWS = ("moe_permute", "moe_permute_fp8", "moe_combine")
+TOP_K = ("top_k", "top_k_tied")
 CALL_BUDGETS = {"rms_norm": 3.0, "qk_chain": 8.0}
 # Microseconds that InfiniOps publishes for eager calls on an Ascend 910B4.
 _INFINIOPS = {
@@ -119,6 +122,10 @@ def _against_peers(report: Report, league: names.League) -> Iterator[Outcome]:
     )
 
 
+def _far_from_floor(cells: list[Cell], league: names.League) -> list[Cell]:
+    return [cell for cell in cells if (cell.ratio(league.ours[0], names.FLOOR) or math.inf) > 1.15]
+
+
 def _sampling(report: Report, league: names.League) -> Iterator[Outcome]:
     def speed_up(cell: Cell) -> float | None:
         # A call from Python is long here, so the peers of both languages count.
@@ -129,9 +136,24 @@ def _sampling(report: Report, league: names.League) -> Iterator[Outcome]:
         target = f"{league.language}: {least:g}x the fastest peer on {', '.join(workloads)}"
         yield from _each(report, target, _among(report, workloads, ROWS_OF_LOGITS), speed_up, least)
     target = f"{league.language}: 2x the peer on other logits, where over 1.15x of the floor"
-    cells = _among(report, OTHER_SAMPLING, ROWS_OF_LOGITS)
-    far = [cell for cell in cells if (cell.ratio(league.ours[0], names.FLOOR) or math.inf) > 1.15]
-    yield from _each(report, target, far, speed_up, least=2)
+    cells = _far_from_floor(_among(report, OTHER_SAMPLING, ROWS_OF_LOGITS), league)
+    yield from _each(report, target, cells, speed_up, least=2)
+
+
+def _experts(report: Report, league: names.League) -> Iterator[Outcome]:
+    def speed_up(cell: Cell) -> float | None:
+        # No peer from C++ sorts, so C++ meets Python's too.
+        peers = tuple(names.PEERS) if league is names.CPP else league.peers
+        return cell.ratio(cell.fastest(peers), league.ours[0])
+
+    others = _far_from_floor(_among(report, ("moe_sort", *MOVING_ROWS)), league)
+    for work, cells, least in (
+        ("routing", _among(report, ROUTING), 4),
+        ("top-k", _among(report, TOP_K, ROWS_OF_LOGITS), 10),
+        ("other work for experts, where over 1.15x of the floor", others, 2),
+    ):
+        target = f"{league.language}: {least}x the fastest peer on {work}"
+        yield from _each(report, target, cells, speed_up, least)
 
 
 def growth(cell: Cell) -> float | None:
@@ -153,6 +175,7 @@ def _on_cpu(report: Report) -> Iterator[Outcome]:
     for league in names.LEAGUES:
         yield from _against_peers(report, league)
         yield from _sampling(report, league)
+        yield from _experts(report, league)
     cells = _among(report, ["sample_top_p_flat"], ROWS_OF_LOGITS)
     peaked = {c.tokens: c for c in _among(report, ["sample_top_p"], ROWS_OF_LOGITS)}
 
@@ -164,6 +187,10 @@ def _on_cpu(report: Report) -> Iterator[Outcome]:
     cells = _among(report, NEAR_FLOOR, _LARGE)
     yield from _each(
         report, "Within 1.2x of the floor on large inputs", cells, Cell.over_floor, most=1.2
+    )
+    target = "Permuting and combining within 1.15x of the floor on large inputs"
+    yield from _each(
+        report, target, _among(report, MOVING_ROWS, _LARGE), Cell.over_floor, most=1.15
     )
     for workload, budget in CALL_BUDGETS.items():
         yield from _each(

@@ -43,8 +43,10 @@ class EngineDraw(Draw):
         self._setting, self._tokens = setting, setting.tokens
         if self.sizes["D"] != (width := options["D"]):
             step = formulas.coding_of(options["quant"]).group if "quant" in options else 0
-            units = f"groups of {step}" if step else "its pairs or words"
+            units = f"groups of {step}" if step else "its groups, pairs or words"
             raise Unsupported(f"{units} do not divide a width of {width}")
+        if self.sizes.get("K") != options.get("K", self.sizes.get("K")):
+            raise Unsupported(f"{width} are too few to choose {options['K']} from")
 
     def with_outputs(self, part: str | None = None) -> OperatorCall:
         """`part` of the projection is the call's x, if it is given."""
@@ -110,9 +112,11 @@ class EngineDraw(Draw):
             dtype = self.dtype if is_free else _TYPES.get(name, self.dtype)
         else:
             coding, is_codes = formulas.coding_of(self.options["quant"]), tensor.holds == "codes"
-            shape = self._tokens, self.sizes["D"] // (coding.per_byte if is_codes else coding.group)
+            width = self.sizes["D"] // (coding.per_byte if is_codes else coding.group)
+            shape = self.shape(tensor.shape)[0], width
             dtype = coding.code_type if is_codes else coding.scale_type
-        return self._empty(shape, dtype, _PADDING if self._setting.views == "padded" else 0)
+        is_padded = self._setting.views == "padded" and len(shape) > 1
+        return self._empty(shape, dtype, _PADDING if is_padded else 0)
 
     def tables(self, rows: tuple[int, ...], width: int) -> tuple[Tensor, Tensor]:
         """By position, one f32 table that holds cosines and then sines."""

@@ -17,7 +17,8 @@ from mortar.bench.peers.pytorch import formula_step
 from mortar.bench.tensors import PERIOD
 from mortar.bench.workloads import WORKLOADS
 from mortar.calls import formulas
-from mortar.calls.arguments import CACHES, without
+from mortar.calls.arguments import CACHES, take_tokens, token_count, without
+from mortar.calls.operators import OPERATORS
 
 # The most that a token's results may differ from eager PyTorch's, relative to their length: two to
 # four units in the last place, and half a unit for 8- and 4-bit codes.
@@ -43,6 +44,8 @@ def _destinations(call: OperatorCall, elsewhere: dict[str, Any], tokens: Tensor)
     if call.operator == "logprobs":  # Without the ids, since `topk` orders equal logits freely.
         values = [part for part in found["out"][0] if part.is_floating_point() and part.numel()]
         found["out"] = values, tokens
+    if call.operator == "moe_sort":  # Its results do not go by tokens, so each is one row.
+        found["out"] = [part[None] for part in found["out"][0]], slice(None)
     for name in CACHES:
         if name in named and "slots" in named:
             cache, slots = named[name], named["slots"][tokens]
@@ -66,9 +69,31 @@ def _decoded(call: OperatorCall, parts: list[Tensor]) -> tuple[Tensor, float]:
     return torch.cat([part.double().reshape(len(part), -1) for part in parts], 1).cpu(), tolerance
 
 
+def _comparable(call: OperatorCall, parts: list[Tensor], index: Any) -> list[Tensor]:
+    """`topk` takes equal values as it likes, so what it chose counts, and not from where."""
+    parts = [part[index] for part in parts]
+    if call.operator in ("moe_route", "top_k_indices"):
+        values, chosen = next(iter(call.arguments.values()))[index], parts.pop().long()
+        taken = values.gather(1, chosen.clamp(0, values.shape[1] - 1))
+        is_new = chosen.sort()[0].diff(prepend=torch.full_like(chosen[:, :1], -1)) > 0
+        parts.append(taken.where(is_new, torch.nan).sort()[0].float())
+    return parts
+
+
+def _small_case(case: Case, tokens: Tensor) -> tuple[Case, Tensor]:
+    """One that gives the results of these tokens, and where it has them."""
+    call, setting = case.calls[0], case.setting
+    if not OPERATORS[call.operator].is_moe:
+        few = replace(setting, tokens=min(setting.tokens, PERIOD), views="dense", device="cpu")
+        return WORKLOADS[case.workload].case(few), tokens % PERIOD
+    if OPERATORS[call.operator].by_token:  # Routes have no period.
+        call = replace(call, arguments=take_tokens(call.arguments, tokens))
+    return replace(case, calls=[call]), torch.arange(len(tokens))
+
+
 def _observe(case: Case, results: Results, tokens: Tensor) -> list[tuple[str, Tensor, float]]:
     return [
-        (name, *_decoded(call, [part[index] for part in parts]))
+        (name, *_decoded(call, _comparable(call, parts, index)))
         for call, elsewhere in zip(case.calls, results, strict=True)
         for name, (parts, index) in _destinations(call, elsewhere, tokens).items()
     ]
@@ -78,16 +103,14 @@ class Verifier:
     """Compares tokens from all over a case, both ends included, with the PyTorch formulas."""
 
     def __init__(self, case: Case) -> None:
-        setting = case.setting
         self._case = case
-        count = min(setting.tokens, _SAMPLED_TOKENS)
-        self._tokens = torch.arange(count) * (setting.tokens - 1) // max(count - 1, 1)
-        small = WORKLOADS[case.workload].case(
-            replace(setting, tokens=min(setting.tokens, PERIOD), views="dense", device="cpu")
-        )
+        rows = token_count(case.calls[0].arguments) or case.setting.tokens
+        count = min(rows, _SAMPLED_TOKENS)
+        self._tokens = torch.arange(count) * (rows - 1) // max(count - 1, 1)
+        small, tokens = _small_case(case, self._tokens)
         steps = [formula_step(call) for call in small.calls]
         results = returned([step.function(*step.arguments, **step.options) for step in steps])
-        self._expected = _observe(small, results, self._tokens % PERIOD)
+        self._expected = _observe(small, results, tokens)
         residuals = [call.options["residual"] for call in case.calls if "residual" in call.options]
         self._residuals = [(residual, residual[self._tokens]) for residual in residuals]
 
@@ -125,5 +148,5 @@ class Verifier:
             errors = (rows - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-30)
             wrong = ~(errors <= max(tolerance, coarseness))
             if wrong.any():
-                token, error = int(self._tokens[wrong][0]), float(errors[wrong][0])
+                token, error = int(self._tokens[wrong.nonzero()[0]]), float(errors[wrong][0])
                 raise WrongOutput(f"wrong output: token {token} of {name} is off by {error:.1%}")

@@ -11,6 +11,7 @@ from mortar.bench.case import Case
 from mortar.bench.settings import DTYPES, ROWS_OF_LOGITS, TOKENS, Setting, Sizes
 from mortar.bench.tensors import PERIOD, EngineDraw
 from mortar.calls.formulas import E4M3
+from mortar.calls.moe_draws import DEEPSEEK_ROUTER
 from mortar.calls.operators import OPERATORS
 
 _ATTENTION = {"D": "head_dim", "Hq": "heads", "H": "kv_heads", "B": "block"}
@@ -25,7 +26,7 @@ class Workload:
         self.name, self._title, self._operator, self._dtype = name, title, operator, dtype
         self._options = _ATTENTION | options
         self.on_logits = OPERATORS[operator].on_logits
-        self.tokens = ROWS_OF_LOGITS if self.on_logits else TOKENS
+        self.tokens = ROWS_OF_LOGITS if self.on_logits or operator == "top_k_indices" else TOKENS
 
     def title(self, sizes: Sizes) -> str:
         heads = f"{sizes.heads} + {sizes.kv_heads} heads of {sizes.head_dim}"
@@ -45,7 +46,7 @@ class Workload:
     def case(self, setting: Setting) -> Case:
         draw = self._draw(setting)
         calls = [draw.with_outputs(part) for part in self._options.get("parts", [None])]
-        if setting.rounding != Rounding.STAGED and not self.on_logits:
+        if setting.rounding != Rounding.STAGED and "rounding" in draw.operator.parameters:
             for call in calls:
                 call.options["rounding"] = setting.rounding
         return Case(self.name, setting, calls)
@@ -65,6 +66,9 @@ _INDEXER: dict[str, Any] = {"D": "index_dim", "Hq": "index_heads", "B": 64}
 _LOGITS: dict[str, Any] = {"D": "vocabulary", "spread": 3.0}
 _FLAT: dict[str, Any] = _LOGITS | {"spread": 1.0}
 _PEAKED: dict[str, Any] = _LOGITS | {"spread": 5.0}
+_ROUTER: dict[str, Any] = {"D": "experts", "K": "top_k"}
+_ROUTED: dict[str, Any] = {"D": "hidden", "E": "experts", "K": "top_k"}
+_TOP_K: dict[str, Any] = {"D": "candidates", "K": "index_top_k"}
 
 # fmt: off
 _ALL = (
@@ -126,6 +130,18 @@ _ALL = (
              ids=None, top=5, **_LOGITS),
     Workload("softmax", "Softmax, {vocabulary}", "softmax", **_LOGITS),
     Workload("log_softmax", "Log-softmax, {vocabulary}", "log_softmax", **_LOGITS),
+    Workload("moe_route", "Route by softmax, {top_k} of {experts}", "moe_route",
+             renormalize=True, **_ROUTER),
+    Workload("moe_route_groups", "Route as DeepSeek V3, {top_k} of {experts}", "moe_route", "f32",
+             gain=0.2, **DEEPSEEK_ROUTER, **_ROUTER),
+    Workload("moe_sort", "Sort routes, {top_k} of {experts}", "moe_sort", **_ROUTER),
+    Workload("moe_permute", "Permute, {top_k} x {hidden}", "moe_permute", **_ROUTED),
+    Workload("moe_permute_fp8", "Permute + FP8, {top_k} x {hidden}", "moe_permute_quantize",
+             quant=_FP8, **_ROUTED),
+    Workload("moe_combine", "Combine, {top_k} x {hidden}", "moe_combine", weights=_F32, **_ROUTED),
+    Workload("top_k", "Best {index_top_k} of {candidates}", "top_k_indices", "f32", **_TOP_K),
+    Workload("top_k_tied", "Best {index_top_k} of {candidates}, tied", "top_k_indices", "f32",
+             tied=True, **_TOP_K),
 )
 # fmt: on
 WORKLOADS = {workload.name: workload for workload in _ALL}

@@ -24,7 +24,7 @@ from mortar.bench.contender import (
 )
 from mortar.bench.native import Program
 from mortar.bench.tensors import Unsupported
-from mortar.calls import formulas, logit_formulas
+from mortar.calls import formulas, logit_formulas, moe_formulas
 from mortar.calls.operators import OPERATORS
 
 
@@ -35,7 +35,8 @@ def formula_step(call: OperatorCall) -> Step:
         arguments["cache"] = formulas.indexer_parts(arguments["cache"])
     if "block_table" in arguments:
         options["tokens"] = len(tensors_in(call.options["out"])[0])
-    module = logit_formulas if OPERATORS[call.operator].on_logits else formulas
+    family = OPERATORS[call.operator].row.family
+    module = {"sampling": logit_formulas, "moe": moe_formulas}.get(family, formulas)
     return Step(getattr(module, call.operator), list(arguments.values()), options)
 
 
