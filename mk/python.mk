@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTHON_MODULE := python/mortar/_native.abi3.so
 
-.PHONY: python test-python lint-python
+.PHONY: python test-python test-large lint-python
 
 $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mortar needs Python 3.11+")'
@@ -28,6 +28,9 @@ python: configure $(VENV)/ready ## Build the extension in place, for use with PY
 # Many tests start an interpreter, and each would otherwise compile PyTorch again.
 test-python: python ## Run the Python tests
 	env -u PYTHONDONTWRITEBYTECODE $(VENV)/bin/python -m pytest
+
+test-large: python ## Run the Python tests that download a large model (2.5 GB)
+	$(VENV)/bin/python -m pytest -m large -rP
 
 lint-python: $(VENV)/ready ## Check the Python code's style and types
 	$(VENV)/bin/ruff check .

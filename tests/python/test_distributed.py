@@ -28,28 +28,37 @@ def attention_inputs(rank, ranks):
     return [each.movedim(-2, 0).contiguous() for each in (q, caches)]
 
 
-def run_rank(rank, store):
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
-    for shard, expected in zip(attention_inputs(rank, RANKS), attention_inputs(0, 1), strict=True):
-        shards = [torch.empty_like(shard) for _ in range(RANKS)]
+def run_rank(rank, ranks):
+    for shard, expected in zip(attention_inputs(rank, ranks), attention_inputs(0, 1), strict=True):
+        shards = [torch.empty_like(shard) for _ in range(ranks)]
         dist.all_gather(shards, shard)
         assert_same_bits(torch.cat(shards), expected)
+
+
+def be_a_rank(work):
+    rank, store = int(sys.argv[1]), sys.argv[2]
+    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=RANKS)
+    work(rank, RANKS)
     dist.destroy_process_group()
-    print("same bits")
+    print("agreed")
 
 
-def test_two_gloo_ranks(tmp_path):
+def run_ranks(script, folder):
     ranks = [
-        start_python(__file__, str(rank), str(tmp_path / "store"), GLOO_SOCKET_IFNAME="lo")
+        start_python(script, str(rank), str(folder / "store"), GLOO_SOCKET_IFNAME="lo")
         for rank in range(RANKS)
     ]
     try:
         for status, out, err in map(finish, ranks):
-            assert (status, out) == (0, "same bits\n"), err
+            assert (status, out) == (0, "agreed\n"), err
     finally:
         for process in ranks:
             process.kill()
 
 
+def test_two_gloo_ranks(tmp_path):
+    run_ranks(__file__, tmp_path)
+
+
 if __name__ == "__main__":
-    run_rank(int(sys.argv[1]), sys.argv[2])
+    be_a_rank(run_rank)
