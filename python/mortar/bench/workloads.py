@@ -105,6 +105,8 @@ _ALL = (
     Workload("swiglu_fp8", "SwiGLU + FP8, {intermediate}", "gated_activation_quantize",
              quant=_FP8, **_MLP),
     Workload("gated_norm", "Gated RMSNorm, {hidden}", "rms_norm_gated", **_ROWS),
+    Workload("gated_norm_fp8", "Gated RMSNorm + FP8, {hidden}", "rms_norm_gated_quantize",
+             quant=_FP8, **_ROWS),
     Workload("rope_interleaved", "Interleaved RoPE, {qk}", "apply_rope", pairing="interleaved"),
     Workload("rope_multimodal", "Multimodal RoPE, {qk}", "apply_rope", multimodal=(3 / 8, 3 / 8)),
     Workload("qk_norm_rope", "Q/K norm + RoPE, {qk}", "qk_norm_rope"),

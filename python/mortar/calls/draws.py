@@ -106,6 +106,8 @@ class Draw:
                 return self.sizes["N"], *self.options["lead"]
             if symbol.endswith("?") and symbol not in self.options["axes"]:
                 return ()
+            if symbol == "H?" and "..." in self.operator.words:
+                return tuple(self.options["lead"][-1:])
             terms = symbol.removesuffix("?").split("+")
             return (sum(int(t) if t.isdigit() else self.sizes.get(t, _FREE_SIZE) for t in terms),)
 

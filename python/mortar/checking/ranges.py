@@ -60,6 +60,8 @@ def _shapes(family: Family) -> Varied:
     words = family.operator.words
     if "weights" in words:
         yield "large weights of both signs", {"centre": 0, "gain": 1024}
+    if "order" in words:  # Mamba2's groups are far wider than a head.
+        yield "rows of 1,024", {"D": 1024}
     if {"H", "H?", "Hq"} & words:
         yield "odd numbers of heads", {"Hq": 9, "H": 3, "N": 3}
         yield "one head", {"Hq": 1, "H": 1}
