@@ -109,10 +109,11 @@ TEST_P(Invariance, ZeroTokensDoNothing) {
   EXPECT_TRUE(runs_right({.op = GetParam()}));
 }
 
+bool selects(Op op) { return op == Op::moe_route || op == Op::top_k_indices; }
+
 TEST_P(Invariance, MoreTokensThanAGridAxisHolds) {
-  if (on_simulator() &&
-      (signature_of(GetParam()).splits_rows() || GetParam() == Op::top_k_indices)) {
-    GTEST_SKIP() << "a large block for each row is too much to simulate";
+  if (on_simulator() && (signature_of(GetParam()).splits_rows() || selects(GetParam()))) {
+    GTEST_SKIP() << "a block for each row is too much to simulate";
   }
   for (const int64_t tokens : {65536, 65536 + 4099}) {
     if (on_simulator() && tokens == 65536)
@@ -248,6 +249,7 @@ TEST_P(OnCpu, CallsLargerThanTheCacheChangeNothing) {
   if (signature_of(GetParam()).splits_rows() && GetParam() != Op::softmax) {
     GTEST_SKIP() << "softmax stands for the operators on logits, which share its stores";
   }
+  if (selects(GetParam())) GTEST_SKIP() << "it stores single numbers, which are never streamed";
   Recipe recipe = large(GetParam());
   if (!splits_by_token(recipe)) {
     recipe.tokens = GetParam() == Op::gather_kv_cache ? 2200 : 17000;

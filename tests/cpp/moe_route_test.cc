@@ -146,6 +146,24 @@ TEST(MoeRoute, InfiniteLogitsShareASoftmax) {
   EXPECT_EQ(routed.weights, (Values{0.5, 0.5, 0}));
 }
 
+TEST(MoeRoute, TheJudgeOfANearTieRefusesAnyOtherResult) {
+  Case test(routing(1, 3, sigmoid(2)));
+  fill(test["logits"], {0, 0x1p-25, -1});
+  give(test, "bias", DType::f32, {3}, {0});
+  const auto passes = [&](const Values& ids, double weight) {
+    const auto pretend = [&] {
+      fill(test["expert_ids"], ids);
+      fill(test["weights"], weight);
+    };
+    return test.check(pretend).is_right();
+  };
+  EXPECT_TRUE(passes({0, 1}, 0.5));
+  EXPECT_TRUE(passes({1, 0}, 0.5));
+  EXPECT_FALSE(passes({1, 1}, 0.5));
+  EXPECT_FALSE(passes({0, 2}, 0.5));
+  EXPECT_FALSE(passes({0, 1}, 0.500001));
+}
+
 /// Rows of few values, where the lower index must decide; and of a wide range.
 void expect_right_routes(const Recipe& recipe) {
   Case test(recipe);
