@@ -65,10 +65,10 @@ TEST(TopK, MapsIndicesToSlots) {
   EXPECT_EQ(values_of(test["out"]), (Values{INT32_MAX, 0, 1}));
 }
 
-/// A kind of row gives the score of a column.
-using RowKind = std::function<double(int64_t, Random&)>;
+/// Gives the score of a column, in one kind of row.
+using ScoreRule = std::function<double(int64_t, Random&)>;
 
-std::vector<RowKind> kinds_of_row() {
+std::vector<ScoreRule> score_rules() {
   return {
       [](int64_t, Random& random) { return random.uniform(); },
       [](int64_t, Random&) { return 0; },
@@ -88,7 +88,7 @@ std::vector<RowKind> kinds_of_row() {
 }
 
 void expect_right_indices(Recipe recipe) {
-  const std::vector<RowKind> kinds = kinds_of_row();
+  const std::vector<ScoreRule> kinds = score_rules();
   recipe.tokens = std::ssize(kinds);
   Case test(recipe);
   Random random(recipe.width);
@@ -133,7 +133,7 @@ TEST(TopK, SurvivesRowsThatMisleadItsSample) {
 }
 
 TEST(OnCpuTopK, TakesAMillionCandidates) {
-  const std::vector<RowKind> kinds = kinds_of_row();
+  const std::vector<ScoreRule> kinds = score_rules();
   Case test(selecting(1, (1 << 20) + 5, 2048));
   Random random(1);
   for (const int kind : {0, 2, 4}) {
