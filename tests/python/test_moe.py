@@ -93,6 +93,17 @@ def test_counts_may_be_numpys():
     assert len(mortar.moe_sort(ids, np.uint8(255), block=np.uint8(200)).routes) == 1200
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_k_may_follow_a_traced_size(strict):
+    class Half(torch.nn.Module):
+        def forward(self, scores):
+            return mortar.top_k_indices(scores, scores.shape[1] // 2)
+
+    sizes = [{1: torch.export.Dim.DYNAMIC}]
+    program = torch.export.export(Half(), (gaussian(3, 8),), dynamic_shapes=sizes, strict=strict)
+    assert_same_bits(program.module()(gaussian(3, 20)), Half()(gaussian(3, 20)))
+
+
 def huge(*shape, dtype=torch.float32):
     return torch.zeros((), dtype=dtype).expand(shape)
 

@@ -3,7 +3,7 @@
 from numbers import Integral
 from typing import Any, Generic, NamedTuple, overload
 
-from mortar._arrays import T, Tensor, empty, is_array, pair, shape_of
+from mortar._arrays import T, Tensor, empty, is_array, is_traced_integer, pair, shape_of
 from mortar._choices import Scoring
 from mortar._kernels import kernels
 from mortar.errors import Error
@@ -29,18 +29,18 @@ class SortedRoutes(NamedTuple, Generic[T]):
     """[len(routes) / block]: each block's expert, or −1."""
 
 
-def _check_count(operator: str, name: str, count: Any, least: int, most: int) -> int:
-    if type(count) is not int and isinstance(count, Integral):
-        count = int(count)
-    if type(count) is not int or not least <= count <= most:
+def _check_count(operator: str, name: str, count: Any, least: int, most: int) -> Any:
+    is_plain = type(count) is int or is_traced_integer(count)
+    if not (is_plain or isinstance(count, Integral)) or not least <= count <= most:
         raise Error(f"{operator}: {name} is {count!r}; expected an integer from {least} to {most}")
-    return count
+    return count if is_plain else int(count)
 
 
 def _check_last_size(operator: str, name: str, count: int, out: Any, extra: int = 0) -> None:
     """The library takes such a count from the output alone."""
-    if is_array(out) and (size := shape_of(out)[-1] - extra) != count:
-        raise Error(f"{operator}: {name} is {count}; expected out's, {size}")
+    shape = getattr(out, "shape", None)
+    if shape and shape[-1] != count + extra:
+        raise Error(f"{operator}: {name} is {count}; expected out's, {shape[-1] - extra}")
 
 
 def _matrix_shape(x: Any) -> Any:
@@ -84,14 +84,13 @@ def moe_route(
             a weight of 0.
     """
     top_k = _check_count("moe_route", "top_k", top_k, 1, MAX_EXPERTS_OF_TOKEN)
-    shape = (_matrix_shape(logits)[0], top_k)
     weights, expert_ids = pair("moe_route", out)
-    if weights is None:
-        weights = empty(logits, shape, "float32")
-    else:
+    if weights is None or expert_ids is None:
+        shape = (_matrix_shape(logits)[0], top_k)
+        weights = empty(logits, shape, "float32") if weights is None else weights
+        expert_ids = empty(logits, shape, "int32") if expert_ids is None else expert_ids
+    if out is not None:
         _check_last_size("moe_route", "top_k", top_k, weights)
-    if expert_ids is None:
-        expert_ids = empty(logits, shape, "int32")
     kernels().moe_route(
         logits, scoring, renormalize, bias, groups, top_groups, scale, expert_scales, ids,
         weights, expert_ids,
@@ -105,7 +104,7 @@ def moe_sort(
     *,
     block: int = 1,
     expert_map: Tensor | None = None,
-    out: tuple[T | None, ...] | None = None,
+    out: tuple[T, T, T, T] | None = None,
 ) -> SortedRoutes[T]:
     """Sorts the routes by expert, where route n·K + j is token n's j-th choice. Results are int32.
 
@@ -114,31 +113,27 @@ def moe_sort(
         experts: How many there are; with `expert_map`, how many are local.
         block: Each expert's routes are padded to a multiple of this.
         expert_map: For each id, its local expert or −1.
-        out: The four results, such as an earlier call's. None stands for one to allocate.
+        out: The four results, such as an earlier call's.
     """
     experts = _check_count("moe_sort", "experts", experts, 1, MAX_EXPERTS)
     block = _check_count("moe_sort", "block", block, 1, MAX_BLOCK)
-    tokens, top_k = _matrix_shape(ids)
-    blocks = sorted_blocks(tokens * top_k, experts, block)
-    if top_k > MAX_EXPERTS_OF_TOKEN or blocks * block > MAX_ROUTES:
-        blocks = tokens = 0  # The extension refuses the ids.
-    if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 4):
+    if out is None:
+        tokens, top_k = _matrix_shape(ids)
+        blocks = sorted_blocks(tokens * top_k, experts, block)
+        if top_k > MAX_EXPERTS_OF_TOKEN or blocks * block > MAX_ROUTES:
+            blocks = tokens = 0  # The extension refuses the ids.
+        out = (
+            empty(ids, (blocks * block,), "int32"),
+            empty(ids, (tokens, top_k), "int32"),
+            empty(ids, (experts + 1,), "int32"),
+            empty(ids, (blocks,), "int32"),
+        )
+    elif isinstance(out, (tuple, list)) and len(out) == 4:
+        _check_last_size("moe_sort", "experts", experts, out[2], extra=1)
+    else:
         raise Error(f"moe_sort: out is a {type(out).__name__}; expected a tuple of 4")
-    routes, places, offsets, block_experts = out or (None,) * 4
-    if routes is None:
-        routes = empty(ids, (blocks * block,), "int32")
-    else:
-        blocks = shape_of(routes)[0] // block
-    if places is None:
-        places = empty(ids, (tokens, top_k), "int32")
-    if offsets is None:
-        offsets = empty(ids, (experts + 1,), "int32")
-    else:
-        _check_last_size("moe_sort", "experts", experts, offsets, extra=1)
-    if block_experts is None:
-        block_experts = empty(ids, (blocks,), "int32")
-    kernels().moe_sort(ids, block, expert_map, routes, places, offsets, block_experts)
-    return SortedRoutes(routes, places, offsets, block_experts)
+    kernels().moe_sort(ids, block, expert_map, *out)
+    return SortedRoutes(*out)
 
 
 @overload
@@ -217,8 +212,8 @@ def moe_combine(
         shared_gate: [N] or [N, 1], before the sigmoid. Without it `shared` counts in full.
     """
     if out is None:
-        shape = shape_of(y)
-        out = empty(y, (_matrix_shape(weights)[0], shape[-1] if len(shape) > 1 else 0))
+        width = y.shape[-1] if is_array(y) and y.ndim > 1 else 0
+        out = empty(y, (_matrix_shape(weights)[0], width))
     kernels().moe_combine(y, weights, places, scale, shared, shared_gate, out)
     return out
 
