@@ -81,9 +81,10 @@ def moe_permute_quantize(
 
 
 def moe_combine(y: Tensor, weights: Tensor, places: Tensor) -> Tensor:
-    """A compiler fuses the plain form, and eager code has a fused call."""
+    """Inductor vectorises a sum that is written out, and eager code has a fused call."""
     if torch.compiler.is_compiling():
-        return (y[places] * weights.float()[..., None]).sum(1).to(y.dtype)
+        terms = [y[places[:, j]] * weights[:, j, None].float() for j in range(places.shape[1])]
+        return sum(terms[1:], terms[0]).to(y.dtype)
     return functional.embedding_bag(places, y, per_sample_weights=weights.to(y.dtype), mode="sum")
 
 
