@@ -125,6 +125,13 @@ inline Pair<Float> doubled(Float x) {
 }
 
 inline Float exchange(Float x, int distance) {
+  if (__builtin_constant_p(distance)) {  // These take a fraction of a permutation's time.
+    if (distance == 1) return hn::Shuffle2301(x.raw);
+    if (distance == 2) return hn::Shuffle1032(x.raw);
+#if HWY_TARGET == HWY_AVX2
+    return hn::SwapAdjacentBlocks(x.raw);
+#endif
+  }
   return permuted(x, lane_numbers(As<Word>{}, 0) ^ static_cast<uint32_t>(distance));
 }
 

@@ -108,9 +108,9 @@ void moe_route(const View& logits, Scoring scoring, const MutableView& weights,
   }
   const int padded = RoutePlan::padded(static_cast<int>(experts));
   plan.needs.threads = 32;
-  // As Router lays it out, with a key for each group or for each of a GPU's steps.
+  // As Router lays it out, with a key for each group or two for each of a GPU's steps.
   plan.needs.team_bytes =
-      4 * (padded + RoutePlan::padded(plan.top_k)) + 8 * std::max(padded / 8, plan.groups);
+      4 * (padded + RoutePlan::padded(plan.top_k)) + 8 * std::max(padded / 4, plan.groups);
   plan.grid = {.tokens = tokens,
                .parts = {{1, static_cast<int32_t>(experts)}},
                .dtype = logits.dtype,

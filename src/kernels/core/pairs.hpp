@@ -175,13 +175,14 @@ MORTAR_FN uint32_t first_word(Word x) {
 }
 
 /// Combines the lanes of one vector, where their order does not matter.
-template <class Combine>
+template <int kDistance = kVectorLanes / 2, class Combine>
 MORTAR_FN uint32_t across_lanes(Word x, const Combine& combine) {
-  MORTAR_UNROLL
-  for (int distance = kVectorLanes / 2; distance > 0; distance /= 2) {
-    x = combine(x, bits(exchange(from_bits(x), distance)));
+  if constexpr (kDistance == 0) {
+    return first_word(x);
+  } else {
+    return across_lanes<kDistance / 2>(combine(x, bits(exchange(from_bits(x), kDistance))),
+                                       combine);
   }
-  return first_word(x);
 }
 
 /// Puts `outside` in the lanes that are not in the row.

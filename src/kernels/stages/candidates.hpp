@@ -21,16 +21,22 @@ class Candidates {
   /// Calls `body(key)`, in the order of columns, for each key from `low` up in these chunks.
   MORTAR_FN void for_each_from(Key low, Chunk chunk, const auto& body) const {
     // Comparing floats is cheaper than ranking them, and passes over nearly every step.
-    const bool above_all_nans = value_of(low) > -kInfinity;
-    auto passes = better_than(static_cast<uint32_t>(low) != 0 ? low - 1 : low);
-    row_.for_each_step(chunk, [&](auto at) {
-      auto x = row_.read(scores_, at);
-      auto wanted = above_all_nans ? passes(at, x) : Zeros{}(at) == 0.0F;
-      if (!any(wanted)) return;
-      auto offer = [&](int column, uint32_t rank) {
-        if (column < row_.width && key_of(rank, column) >= low) body(key_of(rank, column));
-      };
-      for_each_lane(wanted, at.column, offer, ranked(x));
+    const float value = value_of(low);
+    const bool ties_pass = key_of(static_cast<uint32_t>(low >> 32), chunk.begin) >= low;
+    const float limit = ties_pass ? just_below(value) : value;
+    auto offer = [&](int column, uint32_t rank) {
+      if (column < row_.width && key_of(rank, column) >= low) body(key_of(rank, column));
+    };
+    if (!(value > -kInfinity) || !row_.is_whole(chunk)) {
+      return row_.for_each_step(chunk, [&](auto at) {
+        for_each_lane(Zeros{}(at) == 0.0F, at.column, offer, ranked(row_.read(scores_, at)));
+      });
+    }
+    with_type(scores_.type, [&](auto type) {
+      row_.for_each_step(chunk, [&, x = scores_.as(type)](auto at) {
+        auto wanted = limit < x(at);
+        if (any(wanted)) for_each_lane(wanted, at.column, offer, rank_of(x(at)));
+      });
     });
   }
 

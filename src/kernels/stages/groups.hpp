@@ -18,12 +18,12 @@ struct BestTwo {
   }
 
   /// Gives every lane the two largest of all.
+  template <int kDistance = kVectorLanes / 2>
   MORTAR_FN void share() {
-    MORTAR_UNROLL
-    for (int distance = kVectorLanes / 2; distance > 0; distance /= 2) {
-      auto other = [=](Word own) { return bits(exchange(from_bits(own), distance)); };
-      second = max(second, other(second));
-      meet(other(first));
+    if constexpr (kDistance > 0) {
+      second = max(second, bits(exchange(from_bits(second), kDistance)));
+      meet(bits(exchange(from_bits(first), kDistance)));
+      share<kDistance / 2>();
     }
   }
 };

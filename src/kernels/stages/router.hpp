@@ -65,22 +65,29 @@ class Router {
     return row_.combine(Combine::largest, {spoiled_ ? 1U : 0U}).first == 0;
   }
 
-  /// Calls `take(j, expert)` for each choice. Each step's best is kept, so a round searches one
-  /// step.
+  /// Calls `take(j, expert)` for each choice. Each step keeps its two best that are left, so a
+  /// round searches one step, and the next round need not wait for that.
   MORTAR_FN void choose(const auto& take) const {
-    auto search = [&](auto at, Key limit) {
-      keys_[at.column / kLanes<Step>] = best_below(limit, at, bits(ranks_(at)));
+    auto leaders = [keys = keys_](int column) {
+      return keys + 2 * (static_cast<unsigned>(column) / kLanes<Step>);
     };
-    row_.for_each_own_step(row_.width, [&](auto at) { search(at, key_of(UINT32_MAX, 0)); });
+    row_.for_each_own_step(row_.width,
+                           [&](auto at) { leaders(at.column)[0] = best_of(at, bits(ranks_(at))); });
+    auto find_second = [&, ranks = ranks_](auto at) {
+      Key* two = leaders(at.column);
+      two[1] = best_below(two[0], at, bits(ranks(at)));
+    };
+    row_.for_each_own_step(row_.width, find_second);
     for (int j = 0; j < plan_.top_k; ++j) {
       Key best = 0;
-      row_.for_each_own_step(
-          row_.width, [&](auto at) { best = larger(best, keys_[at.column / kLanes<Step>]); });
-      best = row_.combine(Combine::largest, {best}).first;
-      const int step = column_of(best) / kLanes<Step>;
+      row_.for_each_own_step(row_.width,
+                             [&](auto at) { best = larger(best, *leaders(at.column)); });
+      const int expert = column_of(row_.combine(Combine::largest, {best}).first);
+      const int step = expert / kLanes<Step>;
       if (step % row_.size() != row_.lane()) continue;
-      take(j, column_of(best));
-      search(At<Step, Whole>{0, step * kLanes<Step>, {}}, best);
+      take(j, expert);
+      leaders(expert)[0] = leaders(expert)[1];
+      find_second(At<Step, Whole>{0, step * kLanes<Step>, {}});
     }
   }
 

@@ -35,25 +35,31 @@ MORTAR_FN int column_of(Key key) { return static_cast<int>(~static_cast<uint32_t
 
 /// The largest number below `value`.
 MORTAR_FN float just_below(float value) {
-  return value_of_rank((key_of(value, 0) >> 32) - (value == 0 ? 2 : 1));
+  if (value == 0) return -0x1p-149F;
+  return __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, value) + (value > 0 ? -1U : 1U));
 }
 
 /// A test of whether elements are better than a key whose value is above -inf.
 MORTAR_FN auto better_than(Key key) {
   const float value = value_of(key);
-  return [value, below = just_below(value), column = smaller<uint32_t>(column_of(key), INT32_MAX)](
+  return [value, below = just_below(value), column = static_cast<uint32_t>(column_of(key))](
              auto at, auto x) { return select(at.columns() < column, below, value) < x; };
 }
 
-/// The key of the best lane of a step that is worse than `limit`. Its rank is 0 if there is none.
+/// The key of a step's best lane.
+template <class At>
+MORTAR_FN Key best_of(At at, typename At::Words ranks) {
+  auto larger_lanes = [](Word a, Word b) { return max(a, b); };
+  const uint32_t best = across_lanes(fold(ranks, larger_lanes), larger_lanes);
+  return key_of(best, at.column + __builtin_ctzll(lane_bits(ranks == best)));
+}
+
+/// The same among the lanes that are worse than `limit`. Its rank is 0 if there are none.
 template <class At>
 MORTAR_FN Key best_below(Key limit, At at, typename At::Words ranks) {
   const auto rank = static_cast<uint32_t>(limit >> 32);
   auto most = select(static_cast<uint32_t>(column_of(limit)) < at.columns(), rank, rank - 1);
-  ranks = select(min(ranks, most) == ranks, ranks, 0U);
-  auto larger_lanes = [](Word a, Word b) { return max(a, b); };
-  const uint32_t best = across_lanes(fold(ranks, larger_lanes), larger_lanes);
-  return key_of(best, at.column + __builtin_ctzll(lane_bits(ranks == best)));
+  return best_of(at, select(min(ranks, most) == ranks, ranks, 0U));
 }
 
 /// The keys from `low` to `high`.
