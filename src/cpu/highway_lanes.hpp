@@ -100,6 +100,8 @@ inline Word lane_numbers(As<Word> /*as*/, uint32_t first) {
   return Word(hn::LoadU(WordTag{}, kNumbers)) + first;
 }
 
+inline int lowest_bit(uint64_t x) { return __builtin_ctzll(x); }
+
 /// Bit i is lane i.
 inline uint64_t lane_bits(Mask m) {
   uint64_t lanes = 0;

@@ -142,7 +142,7 @@ MORTAR_FN void for_each_lane(Pair<M> wanted, int column, const Body& body, Words
       return word;
     };
     for (uint64_t lanes = lane_bits(wanted); lanes != 0; lanes &= lanes - 1) {
-      const int lane = __builtin_ctzll(lanes);
+      const int lane = lowest_bit(lanes);
       body(column + lane, lane_of(words, lane)...);
     }
   }

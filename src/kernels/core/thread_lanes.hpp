@@ -40,6 +40,8 @@ MORTAR_FN Word rotated_left(Word x) {
 }
 
 MORTAR_FN uint64_t lane_bits(bool condition) { return condition ? 1 : 0; }
+// nvcc has no __builtin_ctz.
+MORTAR_FN int lowest_bit(uint64_t x) { return __builtin_popcountll(~x & (x - 1)); }
 
 template <class Body, class... Words>
 MORTAR_FN void for_each_lane(bool wanted, int column, const Body& body, Words... words) {

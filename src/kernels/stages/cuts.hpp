@@ -72,7 +72,7 @@ MORTAR_OUTLINED Key floor_of_many(const auto& logits, uint64_t need, const auto&
   constexpr uint32_t kLastBin = decltype(selection)::kBins - 1;
   // Sixteen octaves, from 2^-9.
   auto bin_of = [top = smaller(value_of(logits.best), largest_finite(F32{}))](auto x) {
-    constexpr int kShift = kMantissaBits + 4 - __builtin_ctz(kLastBin + 1);
+    constexpr int kShift = kMantissaBits + 4 - std::remove_cvref_t<decltype(logits.row)>::kBinBits;
     auto steps = (bits(max(top - x, 0x1p-9F)) - __builtin_bit_cast(uint32_t, 0x1p-9F)) >> kShift;
     return kLastBin - min(steps, kLastBin);
   };

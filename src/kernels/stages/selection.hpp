@@ -51,7 +51,7 @@ template <class At>
 MORTAR_FN Key best_of(At at, typename At::Words ranks) {
   auto larger_lanes = [](Word a, Word b) { return max(a, b); };
   const uint32_t best = across_lanes(fold(ranks, larger_lanes), larger_lanes);
-  return key_of(best, at.column + __builtin_ctzll(lane_bits(ranks == best)));
+  return key_of(best, at.column + lowest_bit(lane_bits(ranks == best)));
 }
 
 /// The same among the lanes that are worse than `limit`. Its rank is 0 if there are none.
@@ -141,7 +141,8 @@ class Selection {
   MORTAR_OUTLINED Key find_cut(KeyRange range, uint64_t need, const Visit& visit) const {
     for (bool listed = false; range.low < range.high;) {
       const int bins = listed ? 2 << kGroupBits : kBins;
-      int shift = larger(64 - __builtin_clzll(range.high - range.low) - __builtin_ctz(bins), 0);
+      int shift =
+          larger(64 - __builtin_clzll(range.high - range.low) - __builtin_popcount(bins - 1), 0);
       if ((range.high >> shift) - (range.low >> shift) >= Key(bins)) ++shift;
       const int count = listed ? memory_.count : 0;
       clear(bins, count);
