@@ -33,6 +33,28 @@ class CpuWorker {
   [[nodiscard]] Byte* memory() const { return scratch_ + 4 * kChunk; }
   [[nodiscard]] LocalRow<F32> staging(Chunk chunk) const { return {scratch_, chunk.begin}; }
 
+  /// An expression of the column alone, from a table that the process keeps. While another thread
+  /// fills the chunk, and past the table's end, it is staged.
+  template <class Values>
+  [[nodiscard]] LocalRow<F32> remembered(Chunk chunk, Values values) const {
+    enum State : uint8_t { kEmpty, kFilling, kFull };
+    constexpr int kChunks = 1088;  // The largest vocabularies, with their added tokens.
+    alignas(kCacheLine) static Byte table[kChunks * kChunk * 4];
+    static uint8_t states[kChunks];
+    const bool fits = chunk.number < kChunks;
+    if (fits && __atomic_load_n(states + chunk.number, __ATOMIC_ACQUIRE) == kFull)
+      return {table, 0};
+    uint8_t empty = kEmpty;
+    const bool fills =
+        fits && __atomic_compare_exchange_n(states + chunk.number, &empty, kFilling, false,
+                                            __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    const LocalRow<F32> row = fills ? LocalRow<F32>{table, 0} : staging(chunk);
+    for_each_column(0, chunk.begin, chunk.begin + kChunk,
+                    [&](auto at) { row.put(at, values(at)); });
+    if (fills) __atomic_store_n(states + chunk.number, kFull, __ATOMIC_RELEASE);
+    return row;
+  }
+
  private:
   Byte* scratch_;
 };

@@ -42,6 +42,11 @@ class GpuWorkers {
     return {memory() + plan_.needs.team_bytes + lane() * kStagedBytes, chunk.begin};
   }
 
+  template <class Values>
+  MORTAR_FN static Values remembered(Chunk /*chunk*/, Values values) {
+    return values;
+  }
+
   /// A few threads each combine a share, then every thread combines those.
   [[nodiscard]] MORTAR_OUTLINED Totals combine(Combine how, Totals own) const {
     Totals* shares = totals() + size();

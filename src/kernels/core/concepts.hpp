@@ -61,7 +61,8 @@ concept Team = requires(T team, DoNothing body, Zeros values, int width) {
 
 /// The threads that work on a SplitRow, or on a slice of one.
 template <class T>
-concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum, uint32_t* count) {
+concept Workers = requires(T workers, Totals totals, Chunk chunk, Zeros values, uint64_t* sum,
+                           uint32_t* count) {
   typename T::Step;  // The lanes that a thread takes at once.
   typename T::Stored;  // The type of an f32 in memory().
   T::kChunk;
@@ -76,6 +77,8 @@ concept Workers = requires(T workers, Totals totals, Chunk chunk, uint64_t* sum,
   { workers.add(sum, 1) } -> std::same_as<uint64_t>;                  // Gives the sum before.
   { workers.memory() } -> std::same_as<Byte*>;                        // The team's.
   workers.staging(chunk);                                             // f32, the thread's own.
+  // An expression of the column alone, which a back end may keep between calls. It may be staged.
+  workers.remembered(chunk, values);
   workers.reporter();
 };
 

@@ -4,23 +4,9 @@
 #include <cstdint>
 
 #include "kernels/stages/draw.hpp"
+#include "kernels/stages/whole_rows.hpp"
 
 namespace mortar::MORTAR_BACKEND {
-
-/// Writes `formula(x)` for each logit x: `dropped` below the floor, and NaN if the row has no
-/// answer.
-MORTAR_FN void write_row(auto& logits, const Rows& tensor, float dropped, const auto& formula) {
-  auto out = row_of(tensor, logits.row.index);
-  logits.row.write([&](Chunk chunk) {
-    if (logits.best == 0 || !logits.may_pass(chunk, logits.floor)) {
-      const float value = logits.best == 0 ? kNan : dropped;
-      return logits.row.for_each_place(
-          chunk, [=]<class At>(At at) { out.put(at, splat<typename At::Floats>(value)); });
-    }
-    auto x = logits.values(chunk);
-    logits.row.for_each_place(chunk, [=](auto at) { out.put(at, formula(x(at))); });
-  });
-}
 
 template <Workers Threads>
 MORTAR_FN void run(SplitRow<Threads>& row, const SamplePlan& plan) {
@@ -58,32 +44,20 @@ template <Workers Threads>
 MORTAR_FN void run(SplitRow<Threads>& row, const SoftmaxPlan& plan) {
   Logits logits(row, plan);
   const Distribution distribution(logits.best, logits.settings.temperature);
-  auto total = static_cast<uint64_t>(kUnitMass);
-  if (logits.best != 0) {
-    keep_candidates(logits);
-    total = total_mass(logits, distribution);
+  if (logits.best != 0) keep_candidates(logits);
+  if (logits.best != 0 && !plan.logarithm && plan.out.dtype == DType::f32) {
+    return softmax_in_place(logits, distribution, row_of(F32{}, plan.out, row.index));
   }
+  const uint64_t total = logits.best != 0 ? total_mass(logits, distribution) : 1;
   if (plan.logarithm) {
     const auto log_total = static_cast<float>(log_of_mass(total));
     return write_row(logits, plan.out, -kInfinity,
                      [=](auto x) { return distribution.log_probability(x, log_total); });
   }
-  const auto inverse = static_cast<float>(kUnitMass / static_cast<double>(total));
-  write_row(logits, plan.out, 0, [=](auto x) {
+  write_row(logits, plan.out, 0, [=, inverse = inverse_of_mass(total)](auto x) {
     auto [mantissa, power] = distribution.exponential(x);
-    return mantissa * inverse * power;
+    return mantissa * power * inverse;
   });
-}
-
-/// How many of a chunk's logits are at least `value`, which is above -inf.
-MORTAR_FN uint32_t count_from(const auto& logits, Chunk chunk, float value) {
-  if (logits.top(chunk) < value) return 0;
-  Word count = 0U;
-  logits.with_values(chunk, [&](auto x) {
-    logits.row.for_each_step(
-        chunk, [&](auto at) { count = count + fold(select(x(at) < value, 0U, 1U), Plus{}); });
-  });
-  return across_lanes(count, Plus{});
 }
 
 MORTAR_FN void write_no_logprobs(const auto& row, const LogprobsPlan& plan) {

@@ -23,6 +23,17 @@ struct Factor {
   }
 };
 
+/// In units of 2^-40. Adding an anchor rounds a number to that anchor's last place.
+template <class V>
+MORTAR_FN Weights<WordsOf<V>> masses_of(Exponential<V> e) {
+  constexpr float kHigh = 0x1.8p3F;
+  constexpr float kLow = 0x1.8p-17F;
+  V high = fma(e.mantissa, e.power, kHigh);
+  V low = fma(e.mantissa, e.power, (kHigh + kLow) - high);
+  return {bits(high) - __builtin_bit_cast(uint32_t, kHigh),
+          bits(low) - __builtin_bit_cast(uint32_t, kLow)};
+}
+
 class Distribution {
  public:
   /// A temperature of 0 counts as 1, since only the best token is left then.
@@ -55,16 +66,9 @@ class Distribution {
                         fma(d, to_bits_.low, fma(d, to_bits_.high, kPowerAnchor - anchored)));
   }
 
-  /// Masses in units of 2^-40. Adding an anchor rounds a number to that anchor's last place.
   template <class V>
-  MORTAR_FN Weights<WordsOf<V>> operator()(V x) const {
-    constexpr float kHigh = 0x1.8p3F;
-    constexpr float kLow = 0x1.8p-17F;
-    auto [mantissa, power] = exponential(x);
-    V high = fma(mantissa, power, kHigh);
-    V low = fma(mantissa, power, (kHigh + kLow) - high);
-    return {bits(high) - __builtin_bit_cast(uint32_t, kHigh),
-            bits(low) - __builtin_bit_cast(uint32_t, kLow)};
+  MORTAR_FN auto operator()(V x) const {
+    return masses_of(exponential(x));
   }
 
   /// Whether the mass of this logit rounds to 0.
@@ -91,6 +95,10 @@ class Distribution {
   Factor to_bits_;
   float least_;
 };
+
+MORTAR_FN float inverse_of_mass(uint64_t mass) {
+  return static_cast<float>(kUnitMass / static_cast<double>(mass));
+}
 
 MORTAR_FN double log_of_mass(uint64_t mass) {
   return precise_log(static_cast<double>(mass) / kUnitMass);

@@ -8,21 +8,33 @@
 
 namespace mortar::MORTAR_BACKEND {
 
-/// MurmurHash3_x86_32, with a hash seed of 0, of the seed's halves, the position and a token.
+/// MurmurHash3_x86_32, with a hash seed of 0, of the seed's halves, the position and a token. Its
+/// rotation of state ^ word is taken on each, so that a token's term is the same for every seed.
 class TokenHash {
  public:
+  struct Terms {
+    template <class At>
+    MORTAR_FN auto operator()(At at) const {
+      // The lanes' products are constants.
+      return from_bits(
+          term_of(lane_numbers(As<typename At::Words>{}, 0) * kFirst + at.column * kFirst));
+    }
+  };
+
   MORTAR_FN TokenHash(uint64_t seed, uint64_t position) {
-    Word state = absorbed(Word(0U), Word(static_cast<uint32_t>(seed)));
-    state = absorbed(state, Word(static_cast<uint32_t>(seed >> 32)));
-    state_ = first_word(absorbed(state, Word(static_cast<uint32_t>(position))));
+    auto absorb = [this](uint64_t word) {
+      rotated_ = first_word(
+          rotated_left<13>(absorbed(term_of(Word(static_cast<uint32_t>(word) * kFirst)))));
+    };
+    absorb(seed);
+    absorb(seed >> 32);
+    absorb(position);
   }
 
   /// The hash before its last step, which changes only the low 16 bits.
-  template <class At>
-  MORTAR_FN auto unfinished(At at) const {
-    // The lanes' products are constants.
-    auto products = lane_numbers(As<typename At::Words>{}, 0) * kFirst + at.column * kFirst;
-    auto h = mixed(state_, products) ^ 16U;
+  template <class V>
+  MORTAR_FN auto unfinished(V terms) const {
+    auto h = absorbed(bits(terms)) ^ 16U;
     h = (h ^ (h >> 16)) * 0x85EBCA6BU;
     return (h ^ (h >> 13)) * 0xC2B2AE35U;
   }
@@ -35,14 +47,18 @@ class TokenHash {
  private:
   static constexpr uint32_t kFirst = 0xCC9E2D51;
 
-  template <class State, class W>
-  MORTAR_FN static W mixed(State state, W product) {
-    W h = rotated_left<13>(state ^ (rotated_left<15>(product) * 0x1B873593U));
+  template <class W>
+  MORTAR_FN static W term_of(W product) {
+    return rotated_left<13>(rotated_left<15>(product) * 0x1B873593U);
+  }
+
+  template <class W>
+  MORTAR_FN W absorbed(W term) const {
+    W h = term ^ rotated_;
     return (h << 2) + h + 0xE6546B64U;
   }
-  MORTAR_FN static Word absorbed(Word state, Word word) { return mixed(state, word * kFirst); }
 
-  uint32_t state_;
+  uint32_t rotated_ = 0;
 };
 
 /// -ln(-ln(1 - u)), with u = (h + ½) / 2^32. Both u and 1 - u come from the integer, so neither is
@@ -74,7 +90,7 @@ MORTAR_FN Key draw(auto& logits, Distribution distribution, TokenHash hash) {
   };
   const int best = column_of(logits.best);
   const float best_noise =
-      first_lane(gumbel_noise(hash.finished(hash.unfinished(At<Float, Whole>{0, best, {}}))));
+      first_lane(gumbel_noise(hash.finished(hash.unfinished(TokenHash::Terms{}(one_lane(best))))));
 
   auto challenge = [&](Chunk chunk, Totals& leader) {
     auto may_win = [&](float noise) {
@@ -83,9 +99,10 @@ MORTAR_FN Key draw(auto& logits, Distribution distribution, TokenHash hash) {
     if (!logits.may_pass(chunk, logits.floor) || !may_win(kMostNoise)) return;
     if (logits.note(chunk) == kInfinity) {
       auto lesser = [](Word a, Word b) { return min(a, b); };
+      auto terms = logits.row.remembered(chunk, TokenHash::Terms{});
       Word least = UINT32_MAX;
       logits.row.for_each_step(
-          chunk, [&](auto at) { least = min(least, fold(hash.unfinished(at), lesser)); });
+          chunk, [&](auto at) { least = min(least, fold(hash.unfinished(terms(at)), lesser)); });
       logits.note(chunk) = first_lane(noise_bound(Word(across_lanes(least, lesser))));
     }
     const float most = logits.note(chunk);
@@ -94,7 +111,7 @@ MORTAR_FN Key draw(auto& logits, Distribution distribution, TokenHash hash) {
     logits.row.for_each_step(chunk, [&](auto at) {
       const float to_beat = just_below(value_of(leader.first));
       if (!any(to_beat < score(x(at), most))) return;
-      auto h = hash.unfinished(at);
+      auto h = hash.unfinished(TokenHash::Terms{}(at));
       if (!any(to_beat < score(x(at), noise_bound(h)))) return;
       auto scores = score(x(at), gumbel_noise(hash.finished(h)));
       auto lead = [&](int column, uint32_t rank) {

@@ -45,7 +45,7 @@ class Router {
       if (at.column % 1024 == 0) total += sum.total(), sum = {};
     });
     total = row_.combine(Combine::sum, {total + sum.total()}).first;
-    inverse_total_ = static_cast<float>(kUnitMass / static_cast<double>(total));
+    inverse_total_ = inverse_of_mass(total);
   }
 
   /// Returns whether the row has an answer.
