@@ -19,6 +19,9 @@ target_compile_options(mortar_gpu_kernels PRIVATE
   "SHELL:-x hip" ${architectures} --rocm-path=${MORTAR_ROCM}
   --rocm-device-lib-path=${MORTAR_ROCM_DEVICE_LIBS}
   -fno-gpu-flush-denormals-to-zero -fhip-fp32-correctly-rounded-divide-sqrt)
+# A large lambda would otherwise stay a function, and all that it captures would go to the stack.
+target_compile_options(mortar_gpu_kernels PRIVATE "SHELL:-mllvm -amdgpu-inline-max-bb=0"
+                                                  "SHELL:-mllvm -inline-threshold=100000")
 target_include_directories(mortar_gpu_kernels SYSTEM PRIVATE ${MORTAR_ROCM}/include)
 if(MORTAR_FORBID_SPILLS)
   target_compile_options(mortar_gpu_kernels PRIVATE -Rpass-analysis=kernel-resource-usage
