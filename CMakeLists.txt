@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(mortar VERSION 0.1.0 LANGUAGES CXX
+project(mortar VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "The operators between an LLM's matrix multiplications")
 
 option(MORTAR_TESTS "Build the tests" OFF)
