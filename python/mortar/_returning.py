@@ -6,7 +6,7 @@ allocations and the flat call.
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import mortar
@@ -22,8 +22,21 @@ def _axes(tensors: list[_kinds.Tensor]) -> set[str]:
     return {axis.rstrip("?") for each in tensors for axis in each.shape.replace("_", "D").split()}
 
 
+def _parameters(operator: _kinds.Operator) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(mortar, operator.name)).parameters
+
+
+def _counts(operator: _kinds.Operator) -> list[str]:
+    """Python's integers that the flat call reads from its outputs' shapes."""
+    flat = {each.name for each in operator.leaves}
+    parameters = _parameters(operator).values()
+    return [p.name for p in parameters if p.annotation in (int, "int") and p.name not in flat]
+
+
 def can_return(operator: _kinds.Operator) -> bool:
-    """Whether it has results, and the tensors that come with them have each of their axes."""
+    """Whether it has results, and its other arguments give each of their axes."""
+    if _counts(operator):
+        return True
     followed = {each.follows for each in operator.results}
     others = [
         each
@@ -33,15 +46,12 @@ def can_return(operator: _kinds.Operator) -> bool:
     return bool(operator.results) and _axes(operator.results) <= _axes(others)
 
 
-def _parameters(operator: _kinds.Operator) -> list[str]:
-    return list(inspect.signature(getattr(mortar, operator.name)).parameters)
-
-
 def schema(operator: _kinds.Operator) -> str:
-    """The flat schema, less what Python allocates, and with Python's `dtype`."""
+    """The flat schema, less what Python allocates, and with Python's counts and `dtype`."""
     allocated = {t.name for t in operator.tensors if t.returned or t.holds == "workspace"}
     flat = _native.SCHEMAS[operator.name].removeprefix("(").removesuffix(") -> ()")
     arguments = [each for each in flat.split(", ") if each.split()[-1] not in allocated]
+    arguments += [f"int {name}" for name in _counts(operator)]
     if "dtype" in _parameters(operator):
         arguments.append("ScalarType? dtype=None")
     results = ("Tensor?" if each.optional else "Tensor" for each in operator.results)

@@ -24,7 +24,7 @@ def returning_call(name, tokens=5):
     """The overload, and the sample's arguments for it by name."""
     flat, values = flat_call(*sample(name, tokens))
     given = dict(zip((each.name for each in flat._schema.arguments), values, strict=False))
-    given["dtype"] = sample(name)[1].get("dtype")
+    given = sample(name)[1] | given
     overload = flat.overloadpacket.returning
     declared = (each.name for each in overload._schema.arguments)
     return overload, {key: given[key] for key in declared if key in given}
@@ -45,8 +45,7 @@ def expected_of(name, tokens=5):
 
 def test_an_operator_has_it_if_its_arguments_size_its_results():
     with_results = {name for name, row in _table.OPERATORS.items() if row.results}
-    assert {"rms_norm", "dequantize", "sample"} <= set(WITH_OVERLOAD) <= with_results
-    assert not {"gather_kv_cache", "logprobs"} & set(WITH_OVERLOAD)
+    assert set(WITH_OVERLOAD) == with_results - {"gather_kv_cache", "gather_indexer_cache"}
 
 
 @pytest.mark.parametrize("name", RETURNING)
