@@ -3,6 +3,7 @@
 
 #include "cpu/task.hpp"
 #include "mortar/runtime.hpp"
+#include "plan/moe.hpp"
 
 namespace mortar::cpu {
 
@@ -35,5 +36,9 @@ void launch(const Plan& plan, const Context& context) {
 #endif
   run_grid(plan, kernel, context);
 }
+
+/// These choose the order of their rows.
+void launch(PermutePlan plan, const Context& context);
+void launch(PermuteQuantizePlan plan, const Context& context);
 
 }  // namespace mortar::cpu

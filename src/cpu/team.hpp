@@ -128,6 +128,14 @@ class CpuTeam : public Arena {
     return {};
   }
 
+  template <class LookUp>
+  [[nodiscard]] static int64_t visited(const LookUp& look_up, int64_t turn) {
+    if constexpr (requires { look_up.order; }) {
+      if (look_up.order != nullptr) return look_up.order[turn];
+    }
+    return turn;
+  }
+
   template <class LookUp, class Body>
   void walk_heads(const LookUp& look_up, const Body& body) const {
     const int64_t rows = grid_.rows_per_token();
@@ -140,11 +148,12 @@ class CpuTeam : public Arena {
       index = first % grid_.tokens;
     }
     for (int64_t begin = first * rows; begin < task_.end; begin += rows) {
-      TokenIndices found = look_up(batch, index, DoNothing{});
+      const int64_t number = visited(look_up, index);
+      TokenIndices found = look_up(batch, number, DoNothing{});
       const int64_t end = smaller(smaller(rows, task_.end - begin), found.valid_rows);
-      HeadsOfToken token{*this, grid_, task_,
-                         batch, index, task_.begin - begin,
-                         end,   found, upcoming_slot(look_up, index)};
+      HeadsOfToken token{*this, grid_,  task_,
+                         batch, number, task_.begin - begin,
+                         end,   found,  upcoming_slot(look_up, index)};
       body(token);
       if (++index == grid_.tokens) ++batch, index = 0;
     }

@@ -23,7 +23,7 @@ int64_t stride_for(int64_t floats) {
 
 void Workspace::Free::operator()(void* memory) const { std::free(memory); }
 
-Workspace::Workspace(int64_t tasks, int64_t floats_per_task)
+Workspace::Workspace(int64_t tasks, int64_t floats_per_task, Use use)
     : stride_(stride_for(floats_per_task)) {
   const size_t bytes = tasks * stride_ * kFloatBytes;
   if (floats_per_task * kFloatBytes > kMostKeptBytes) {
@@ -36,9 +36,9 @@ Workspace::Workspace(int64_t tasks, int64_t floats_per_task)
   }
   // Taken out while in use, since a caller's pool may start another call on this thread as it
   // waits.
-  thread_local Block idle;
-  home_ = &idle;
-  block_ = std::exchange(idle, {});
+  thread_local Block idle[2];
+  home_ = &idle[static_cast<int>(use)];
+  block_ = std::exchange(*home_, {});
   size_t space = bytes + kCacheLine;
   if (space > block_.bytes) {
     block_ = {std::unique_ptr<void, Free>(std::calloc(space, 1)), space};

@@ -14,8 +14,11 @@ class Workspace {
   /// Enough for rows as wide as any vocabulary.
   static constexpr int64_t kMostKeptBytes = int64_t{8} << 20;
 
+  /// A call may hold one of each.
+  enum class Use { tasks, order };
+
   /// Throws std::bad_alloc. Pages that no kernel touches cost nothing.
-  Workspace(int64_t tasks, int64_t floats_per_task);
+  Workspace(int64_t tasks, int64_t floats_per_task, Use use = Use::tasks);
   ~Workspace();
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;

@@ -47,6 +47,9 @@ struct TokensOfRoutes {
   Indices routes;
   int64_t filler = 0;
   Divisor top_k;
+  const int32_t* order = nullptr;  ///< The places that the CPU visits, if not all in turn.
+
+  [[nodiscard]] MORTAR_SHARED int64_t tokens() const { return top_k.divide(filler).quotient; }
 
   template <class Report>
   MORTAR_SHARED TokenIndices operator()(int64_t /*batch*/, int64_t place,

@@ -107,6 +107,18 @@ TEST(MoePermute, MovesEveryBitPattern) {
   }
 }
 
+// Long rows that repeat are visited by token on the CPU, and their codes and scales are copied.
+TEST(MoePermute, RepeatedLongRowsReachEveryPlace) {
+  for (const Op op : {Op::moe_permute, Op::moe_permute_quantize}) {
+    for (Recipe recipe : variants(op)) {
+      recipe.tokens = 262;
+      recipe.width = 640;
+      Case test(recipe);
+      EXPECT_TRUE(runs_right(test)) << describe(recipe);
+    }
+  }
+}
+
 TEST(MoePermute, OfNoTokensGivesZeros) {
   for (const Op op : {Op::moe_permute, Op::moe_permute_quantize}) {
     Case test({.op = op});
