@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import torch
+from torch._inductor.async_compile import AsyncCompile, get_compile_threads
 
 import mortar
 import torch_kernels
@@ -104,6 +105,9 @@ def test_torch_compile_drops_the_inner_rounding_of_llamas_norm():
             x.dtype
         )
 
+    # The check forks, which leaves this pool's idle thread behind.
+    if get_compile_threads() > 1:
+        AsyncCompile.pool().submit(int).result()
     # Each new graph takes seconds. Past the limit the eager code would run, with NORM on.
     with torch._dynamo.config.patch(recompile_limit=1):
         report = assert_kernel("rms_norm", kernel, dtypes=["bf16"], strict=True)

@@ -13,6 +13,7 @@ import multiprocessing
 import pickle
 import resource
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
@@ -60,6 +61,9 @@ def _receive(connection: Connection) -> Any:
 
 
 def _answer(connection: Connection, make: Callable[[], LocalSubject]) -> None:
+    # Inductor would hand its compilations to a pool whose threads the fork left behind.
+    if inductor_config := sys.modules.get("torch._inductor.config"):
+        inductor_config.compile_threads = 1  # type: ignore[attr-defined]
     try:
         subject = make()
     except Error as error:
