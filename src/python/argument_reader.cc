@@ -169,16 +169,17 @@ MutableView ArgumentReader::window(const Argument& argument) {
   const Argument buffer{operator_name_, argument.name, PyTuple_GetItem(argument.object, 0)};
   if (buffer.object != last_buffer_) {
     if (!torch::is_tensor(buffer.object)) buffer.refuse_type("a tensor");
-    last_start_ = torch::start_of(buffer);
-    if (!last_start_) refuse_unstrided(buffer);
+    const auto start = torch::start_of(buffer);
+    if (!start) refuse_unstrided(buffer);
+    last_start_ = *start;
     last_buffer_ = buffer.object;
   }
 
   PyObject* numbers = PyTuple_GetItem(argument.object, 1);
   MutableView view;
-  view.device = last_start_->device;
+  view.device = last_start_.device;
   view.dtype = static_cast<DType>(integer_at(numbers, 0));
-  if (last_start_->data != nullptr) view.data = last_start_->data + integer_at(numbers, 1);
+  if (last_start_.data != nullptr) view.data = last_start_.data + integer_at(numbers, 1);
   view.rank = static_cast<int32_t>(PyTuple_Size(numbers) - kShapeAt) / 2;
   argument.check_rank(view.rank);
   for (int axis = 0; axis < view.rank; ++axis) {

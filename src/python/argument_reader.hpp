@@ -102,7 +102,7 @@ class ArgumentReader {
 
   // Windows mostly lie in one buffer.
   PyObject* last_buffer_ = nullptr;
-  std::optional<torch::Start> last_start_;
+  torch::Start last_start_{};
 };
 
 }  // namespace mortar::python
