@@ -10,6 +10,7 @@ import torch
 
 import mortar
 from helpers import finish, start_python
+from mortar.calls.arguments import restride
 from mortar.checking import Fault, replay
 
 ENDINGS = {
@@ -68,3 +69,11 @@ def test_a_kernel_may_use_threads_after_its_caller_has(tmp_path):
         assert check(kernel, tmp_path).passed
     finally:
         torch.set_num_threads(threads)
+
+
+def test_buffers_of_gaps_do_not_stop_a_fork():
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    far_apart = [restride(torch.ones(2), (1 << 30,)) for _ in range(3 * memory >> 32)]
+    report = mortar.check("gated_activation", mortar.gated_activation, quick=True, dtypes=["bf16"])
+    assert report.count("passed") > 0
+    assert all(each.tolist() == [1, 1] for each in far_apart)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import mmap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,10 @@ from mortar._arrays import dtype_name as dtype_name
 
 Arguments = dict[str, Any]
 Change = Callable[[str, Tensor], Tensor]
+
+# A larger buffer is mostly gaps, which are never touched.
+MOST_DENSE_BYTES = 1 << 28
+_MAP_NORESERVE = 0x4000  # Python names it from 3.13.
 
 
 def _names(test: Callable[[Any], bool], kinds: Any = _kinds.Tensor) -> tuple[str, ...]:
@@ -97,10 +102,20 @@ def span(tensor: Tensor) -> int:
     )
 
 
+def new_buffer(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Uninitialised. Linux refuses to fork a process that has reserved more memory than exists."""
+    size = count * dtype.itemsize
+    if device.type != "cpu" or size <= MOST_DENSE_BYTES:
+        return torch.empty(count, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    return torch.frombuffer(pages, dtype=dtype)
+
+
 def restride(tensor: Tensor, strides: tuple[int, ...], offset: int = 0) -> Tensor:
     """A copy in a buffer of its own. The gaps are never touched, so they cost no memory."""
     extent = span(torch.empty_strided(tensor.shape, strides, device="meta"))
-    copy = tensor.new_empty(offset + extent).as_strided(tensor.shape, strides, offset)
+    buffer = new_buffer(offset + extent, tensor.dtype, tensor.device)
+    copy = buffer.as_strided(tensor.shape, strides, offset)
     bits(copy).copy_(bits(tensor))
     return copy
 

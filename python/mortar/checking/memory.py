@@ -7,12 +7,19 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mortar.calls.arguments import UNTOUCHED_BYTE, Arguments, bits, map_tensors, span, tensors_of
+from mortar.calls.arguments import (
+    MOST_DENSE_BYTES,
+    UNTOUCHED_BYTE,
+    Arguments,
+    bits,
+    map_tensors,
+    new_buffer,
+    span,
+    tensors_of,
+)
 
 # Room for a kernel to overrun a buffer without harm to the process. It keeps the alignment.
 _GUARD_BYTES = 4096
-# A larger buffer is mostly gaps. They stay unfilled and unchecked, and so take no host memory.
-_MOST_GUARDED_BYTES = 1 << 28
 # NaN in f32, f16 and bf16, so that a stray read shows in the outputs.
 _POISON = 0xFF
 # Round outputs: not a NaN, so that a stray write of what a stray read found shows too.
@@ -48,8 +55,7 @@ def allocate(
         end = (place.offset + span(view)) * tensors[path].element_size()
         sizes[place.buffer] = max(sizes.get(place.buffer, 0), -(-end // 8) * 8)
     buffers = {
-        buffer: torch.empty(size + 2 * guard, dtype=torch.uint8, device=device)
-        for buffer, size in sizes.items()
+        buffer: new_buffer(size + 2 * guard, torch.uint8, device) for buffer, size in sizes.items()
     }
     views = {}
     for path, place in places.items():
@@ -98,8 +104,9 @@ class GuardedCall:
         writable = {id(tensor) for tensor in tensors_of(written).values()}
         self._writable = {path for path, t in self._tensors.items() if id(t) in writable}
         buffers, self._views = allocate(self._tensors, self._places, device, _GUARD_BYTES)
+        # Wide gaps stay unfilled and unchecked, and so take no host memory.
         self._guarded = {
-            index: buffer for index, buffer in buffers.items() if len(buffer) <= _MOST_GUARDED_BYTES
+            index: buffer for index, buffer in buffers.items() if len(buffer) <= MOST_DENSE_BYTES
         }
         self._fills = dict.fromkeys(buffers, _POISON)
         self._fills |= {self._places[path].buffer: _FILLER for path in self._writable}
