@@ -103,7 +103,7 @@ void print_row(const Workload& workload) {
 
 int main(int argc, char** argv) try {
   std::puts(
-      "| Invocation | Registers | Local accesses | Bytes moved 16 at a time | Waits | Instructions "
+      "| Call | Registers | Local accesses | Bytes moved 16 at a time | Waits | Instructions "
       "| "
       "Allowed |\n"
       "|---|--:|--:|--:|--:|--:|--:|");
